@@ -1,5 +1,8 @@
 import os
 import signal
+import time
+
+import pytest
 
 
 def pytest_configure():
@@ -8,3 +11,22 @@ def pytest_configure():
     # Under nohup, or behind a script's `&`, they would ignore these.
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def own_surroundings(tmp_path, monkeypatch):
+    """Default paths are relative, and a developer's own settings must not reach the tests."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("JETGAUGE_DEMO_ROOT", str(tmp_path / "demo"))
+    for name in os.environ:
+        if name.startswith(("JETGAUGE_PROMETHEUS", "JETGAUGE_EXPORTER")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def in_berlin(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+        time.tzset()
+        yield
+    time.tzset()

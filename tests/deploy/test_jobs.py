@@ -158,7 +158,7 @@ def test_a_missing_permission_names_the_fix(environment):
     """The interpreter may live where only root can read, so it turns into nobody after its imports."""
     script = (
         "import os, netrc, encodings.idna, jetgauge.cli.jobs as jobs, jetgauge.cli.main as cli;"
-        "from jetgauge.loadgen.jobs import control, engine; os.setuid(65534); cli.main(['jobs'])"
+        "import jetgauge.loadgen.jobs; os.setuid(65534); cli.main(['jobs'])"
     )
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert done.returncode == 1

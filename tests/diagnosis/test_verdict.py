@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jetgauge.diagnosis.assessment import Assessment
-from jetgauge.diagnosis.text import render
 from jetgauge.diagnosis.verdict import MOST_PHASES, judge
 from jetgauge.model.trace import Quantity, Trace
+from jetgauge.views.text import render
 
 NANO = "Jetson Orin Nano 8GB"
 NAMES = {

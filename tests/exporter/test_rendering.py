@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from prometheus_client.openmetrics import parser as openmetrics
 from prometheus_client.parser import text_string_to_metric_families
 
-from jetgauge.exporter.rendering import Renderer
-from jetgauge.http.exposition import wanted_format
+from jetgauge.exporter import Renderer
+from jetgauge.http.server import wanted_format
 from jetgauge.model.metrics import METRICS
 from jetgauge.model.reading import Board, Gpu, Memory, Process, Rail, Reading, Temperature
 from jetgauge.model.reference import metric_reference

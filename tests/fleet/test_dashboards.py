@@ -7,8 +7,7 @@ import sys
 import pytest
 import yaml
 
-from jetgauge.model.load_metrics import LOAD_METRICS
-from jetgauge.model.metrics import METRICS
+from jetgauge.model.metrics import LOAD_METRICS, METRICS
 from support.fleet import DCGM_RULES, RULES, dashboard, panels, rules_in
 from support.processes import REPOSITORY
 

@@ -10,11 +10,10 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 from prometheus_client import CollectorRegistry, Gauge
 
-from jetgauge.errors import JetgaugeError
 from jetgauge.http.address import Address, parse_address
-from jetgauge.http.exposition import metrics_route
 from jetgauge.http.security import Credentials, tls_context
-from jetgauge.http.server import MAX_CONNECTIONS, MAX_REQUEST_BYTES, Response, Server
+from jetgauge.http.server import MAX_CONNECTIONS, MAX_REQUEST_BYTES, Response, Server, metrics_route
+from jetgauge.support.errors import JetgaugeError
 from support.certificates import self_signed
 from support.exporter import get
 from support.processes import wait_for

@@ -13,14 +13,14 @@ import urllib.request
 import pytest
 from click.testing import CliRunner
 
-from jetgauge.board.sampler import open_sampler
-from jetgauge.cli.load import command as load_command
-from jetgauge.loadgen.observer import Observer
+from jetgauge.cli.load import load as load_command
+from jetgauge.loadgen.phase import Observer
 from jetgauge.loadgen.profile import load_profile
 from jetgauge.model.reading import Board, Reading
-from jetgauge.workflows import bench
-from jetgauge.workflows.bench_plot import plot_roofline
-from jetgauge.workflows.bench_text import describe
+from jetgauge.runs import load as bench
+from jetgauge.sampling.sampler import open_sampler
+from jetgauge.views.load import describe
+from jetgauge.views.plots import plot_roofline
 from support import boards
 from support.exporter import parse_metrics
 from support.loads import Readings, reasons, require_gpu
@@ -171,10 +171,10 @@ def test_a_demo_bench_has_rated_figures_only(tmp_path):
 def test_bench_measures_what_the_chip_allows(device, monkeypatch):
     monkeypatch.setitem(bench._WARM_UP_SECONDS, False, 0.1)
     monkeypatch.setattr(Observer, "LAG_SECONDS", 0)
-    monkeypatch.setattr("jetgauge.loadgen.judge.BUSY_TOLERANCE", 1)  # for a crowded machine
+    monkeypatch.setattr("jetgauge.loadgen.phase.BUSY_TOLERANCE", 1)  # for a crowded machine
     device.capability = 72
     board = Readings(Reading(board=Board(module="Jetson Xavier NX"), board_power_watts=10))
-    result = bench.bench(
+    result = bench.measure_peaks(
         board, device, 0.2, [bench.Model("small", 1e9)], threading.Event(), lambda name: None
     )
     assert (reasons(result), len(result.peaks), len(result.notes)) == ([], 10, 2)
@@ -186,7 +186,7 @@ def test_bench_measures_what_the_chip_allows(device, monkeypatch):
 
 
 def test_a_wrong_result_reaches_the_exit_status(emulated, monkeypatch, tmp_path):
-    monkeypatch.setattr("jetgauge.loadgen.gpu.session.Device", lambda: emulated)
+    monkeypatch.setattr("jetgauge.loadgen.gpu.Device", lambda: emulated)
     monkeypatch.setattr("jetgauge.loadgen.gpu.fma._ITERATIONS", 7)  # so the reference and the kernel differ
     root = boards.build("orin-nano", tmp_path)
     done = CliRunner().invoke(load_command, ["high", "--source=kernel", f"--root={root}"])

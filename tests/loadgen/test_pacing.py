@@ -7,9 +7,8 @@ from collections import deque
 import pytest
 
 from jetgauge.loadgen.driver import Tally
-from jetgauge.loadgen.gpu.calibration import STEP_SECONDS, largest_at_full_bandwidth, largest_quick_enough
-from jetgauge.loadgen.pacer import Pacer, WorkPacer
-from jetgauge.loadgen.power import SETTLE_SECONDS, PowerLoop
+from jetgauge.loadgen.gpu.workload import STEP_SECONDS, largest_at_full_bandwidth, largest_quick_enough
+from jetgauge.loadgen.pacer import SETTLE_SECONDS, Pacer, PowerLoop, WorkPacer
 from jetgauge.loadgen.profile import Phase, Pulse
 
 H100_STEP_SECONDS = 0.00027  # of fma

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jetgauge.errors import JetgaugeError
 from jetgauge.loadgen.catalog import KINDS
 from jetgauge.loadgen.profile import (
     MAX_PROFILE_BYTES,
@@ -17,7 +16,8 @@ from jetgauge.loadgen.profile import (
     load_profile,
     parse_profile,
 )
-from jetgauge.model.load_metrics import LOAD_METRICS
+from jetgauge.model.metrics import LOAD_METRICS
+from jetgauge.support.errors import JetgaugeError
 from support.processes import REPOSITORY
 
 PHASE = '[[phase]]\nworkload = "fma"\nduration = 10\n'

@@ -7,21 +7,19 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from jetgauge.board.sampler import open_sampler
-from jetgauge.errors import JetgaugeError
 from jetgauge.loadgen.catalog import KINDS
-from jetgauge.loadgen.gpu import workload
+from jetgauge.loadgen.gpu import open_session, workload
 from jetgauge.loadgen.gpu.products import square_ladder
-from jetgauge.loadgen.gpu.session import open_session
-from jetgauge.loadgen.judge import judge_phase
-from jetgauge.loadgen.observer import Observer, watts_of
 from jetgauge.loadgen.pacer import WorkPacer
+from jetgauge.loadgen.phase import Observer, judge_phase, watts_of
 from jetgauge.loadgen.profile import Phase, Profile
 from jetgauge.loadgen.result import LoadAbortedError, PhaseResult
 from jetgauge.loadgen.runner import Progress, open_load, run_profile
 from jetgauge.loadgen.safety import MIB, Guard, reserve_bytes
-from jetgauge.loadgen.summary import summarize
 from jetgauge.model.reading import Gpu, Memory, Reading, Temperature
+from jetgauge.sampling.sampler import open_sampler
+from jetgauge.support.errors import JetgaugeError
+from jetgauge.views.load import summarize
 from support import boards
 from support.emulated_gpu import EmulatedDevice
 from support.loads import GPU_WORKLOADS, Readings, one_phase, reasons

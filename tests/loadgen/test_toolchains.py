@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from jetgauge.loadgen.gpu import cuda
-from jetgauge.loadgen.gpu.source import kernel_source
+from jetgauge.loadgen.gpu.cuda import kernel_source
 from support.emulated_gpu import kernel_names
 from support.processes import REPOSITORY, missing
 

@@ -7,9 +7,8 @@ import pytest
 
 from jetgauge.loadgen.catalog import KINDS
 from jetgauge.loadgen.cpu import CpuLoad
-from jetgauge.loadgen.gpu.precisions import PRECISIONS, as_float64
-from jetgauge.loadgen.gpu.products import Product
-from jetgauge.loadgen.gpu.session import open_session
+from jetgauge.loadgen.gpu import open_session
+from jetgauge.loadgen.gpu.products import PRECISIONS, Product, as_float64
 from jetgauge.loadgen.gpu.workload import Workload
 from jetgauge.loadgen.runner import open_load, run_profile
 from support.loads import GPU_WORKLOADS, Readings, one_phase, reasons

@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 
-from jetgauge.exporter.routes import routes
+from jetgauge.exporter import routes
 from jetgauge.http.address import parse_address
 from jetgauge.http.server import Server
 from jetgauge.model.reading import Clock, Gpu, Reading, SourceHealth

@@ -11,9 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jetgauge.loadgen.gpu.cuda import Buffer
-from jetgauge.loadgen.gpu.precisions import as_float64
-from jetgauge.loadgen.gpu.source import kernel_source
+from jetgauge.loadgen.gpu.cuda import Buffer, kernel_source
+from jetgauge.loadgen.gpu.products import as_float64
 from support.processes import require
 
 _DTYPES = {0: np.float32, 2: np.float16, 3: np.int8, 10: np.int32, 14: np.uint16}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import yaml
 
-from jetgauge.durations import parse_duration
+from jetgauge.support.times import parse_duration
 from support.processes import REPOSITORY
 
 RULES = REPOSITORY / "exporter/rules/jetgauge.yml"

@@ -4,11 +4,11 @@ import functools
 
 import pytest
 
-from jetgauge.errors import JetgaugeError
 from jetgauge.loadgen.catalog import KINDS
 from jetgauge.loadgen.gpu.cuda import Device
 from jetgauge.loadgen.profile import Phase, Profile
 from jetgauge.model.reading import Reading
+from jetgauge.support.errors import JetgaugeError
 
 GPU_WORKLOADS = [kind.name for kind in KINDS.values() if kind.code]
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from jetgauge.report.logs.read import Hints, read_log
+from jetgauge.traces.logs import Hints, read_log
 
 START = datetime(2027, 3, 14, 9, 26, 53)
 

@@ -13,11 +13,11 @@ import msgspec
 import psutil
 import pytest
 
-from jetgauge.board.simulated import demand
+from jetgauge.model.gauges import busy_share
 from jetgauge.model.reading import Clock, Gpu, Memory, Process, Reading
-from jetgauge.workflows.top.gauges import busy_share
-from jetgauge.workflows.top.owners import Owner, Owners
-from jetgauge.workflows.top.recent import Recent
+from jetgauge.sources.simulated import demand
+from jetgauge.views.top.board import Owner, Owners
+from jetgauge.views.top.recent import Recent
 from support.boards import BOARDS, build
 from support.cards import serving_cards
 from support.exporter import serving
@@ -73,7 +73,7 @@ def test_the_verdict_follows_the_load():
 
 @pytest.mark.parametrize("interval", [0.1, 1, 5])
 def test_a_low_memory_figure_is_believed_only_after_it_has_had_time_to_rise(monkeypatch, interval):
-    monkeypatch.setattr("jetgauge.workflows.top.recent.time", Mock(monotonic=count(0, interval).__next__))
+    monkeypatch.setattr("jetgauge.views.top.recent.time", Mock(monotonic=count(0, interval).__next__))
     memory = Memory(clock=Clock(3199e6), bandwidth_ratio=0.3)
     recent, verdicts = Recent(interval), []
     for _ in range(round(5 / interval) + 1):

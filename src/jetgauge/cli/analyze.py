@@ -38,7 +38,7 @@ _LOG = click.Path(path_type=Path, readable=False)  # the reader says what is wro
 @click.option("--max-clock", type=_hertz, metavar="MHZ", help="The GPU's top clock, for a log without it.")
 @click.option("--header", metavar="NAME,NAME", help="The columns' names, for a CSV with no header.")
 @click.option("--platform", metavar="TEXT", help="What to call the machine in titles.")
-def command(
+def analyze(
     file: Path,
     file2: Path | None,
     as_json: bool,
@@ -56,8 +56,8 @@ def command(
     """
     if file2 and output and not output.lower().endswith(".png"):
         raise click.UsageError("With two logs, --output names the plot, so it must end in .png.")
-    from jetgauge.report.logs.read import Hints
-    from jetgauge.workflows import analyze
+    from jetgauge.runs import analyze
+    from jetgauge.traces.logs import Hints
 
     hints = Hints(interval, max_clock, header, platform)
     runs = analyze.read_runs(file, hints, gpu)

@@ -1,12 +1,16 @@
-"""`jetgauge doctor`."""
+"""`jetgauge doctor` and `jetgauge capture`."""
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 import click
 
 from jetgauge.cli import options
+from jetgauge.cli.options import demo_option, root_option
+
+_DEFAULT_OUTPUT = Path("jetgauge-capture.json")
 
 
 @click.command("doctor")
@@ -17,16 +21,50 @@ from jetgauge.cli import options
 @options.source_option
 @options.root_option
 @options.demo_option
-def command(load: bool, as_json: bool, source: str, root: Path, demo: bool) -> None:
+def doctor(load: bool, as_json: bool, source: str, root: Path, demo: bool) -> None:
     """Say why a figure is missing, and why the board is slow.
 
     It changes nothing, and prints the command for each fix. Findings do not change the exit status.
     """
     import msgspec
 
-    from jetgauge.workflows.doctor import describe, examine, is_this_machine
+    from jetgauge.runs.doctor import describe, examine, is_this_machine
 
     if load and not is_this_machine(source, root):
         raise click.UsageError("--load runs on this machine's GPU. Leave out --root and a --source URL.")
     examination = examine(source, root, demo=demo, load=load, tell=lambda line: click.echo(line, err=True))
     click.echo(msgspec.json.format(msgspec.json.encode(examination)) if as_json else describe(examination))
+
+
+@click.command("capture")
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    help=f"The file to write, or - for standard output.  [default: {_DEFAULT_OUTPUT}]",
+)
+@root_option
+@demo_option
+def capture(output: Path | None, root: Path, demo: bool) -> None:
+    """Save a snapshot of the kernel files that jetgauge reads, to attach to a bug report.
+
+    It holds no serial number, host name, user name or process name. Any command reads it back with
+    --root FILE. Run it as root to include the memory controller and the engines.
+    """
+    from contextlib import nullcontext
+
+    from jetgauge.sources.capture import take_capture
+    from jetgauge.sources.simulated import simulated_board
+    from jetgauge.support.files import replacing
+
+    with simulated_board() if demo else nullcontext(root) as board_root:
+        content = take_capture(board_root)
+    if output == Path("-"):
+        click.echo(content, nl=False)
+        return
+    path = output or _DEFAULT_OUTPUT
+    with replacing([path], keep_earlier=output is None) as (draft,):
+        draft.write_bytes(content)
+    click.echo(f"Wrote {path} ({len(content) / 1024:.0f} KiB).")
+    if os.geteuid() != 0 and not demo and root == Path("/"):
+        click.echo("The memory controller, engines and GPU processes need root, and are left out.", err=True)

@@ -7,14 +7,19 @@ from typing import TYPE_CHECKING, Sequence
 
 import click
 
-from jetgauge.cli.options import columns_option, duration, json_option, output_option
-from jetgauge.cli.prometheus import required_prometheus_options
-from jetgauge.errors import JetgaugeError
-from jetgauge.text import tell
+from jetgauge.cli.options import (
+    columns_option,
+    duration,
+    json_option,
+    output_option,
+    required_prometheus_options,
+)
+from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.text import tell
 
 if TYPE_CHECKING:
-    from jetgauge.report.prometheus.client import Prometheus
-    from jetgauge.workflows.export import Request
+    from jetgauge.runs.export import Request
+    from jetgauge.traces.prometheus.client import Prometheus
 
 _STEP_SECONDS = (0.001, 86400.0)
 
@@ -40,7 +45,7 @@ _STEP_SECONDS = (0.001, 86400.0)
 @output_option
 @json_option
 @required_prometheus_options
-def command(
+def export(
     prometheus: Prometheus,
     last: float | None,
     start: str | None,
@@ -62,8 +67,8 @@ def command(
     jetgauge export --last 30s
     jetgauge export --prometheus https://fleet/prom --start 14:00 --end 15:00 --each
     """
-    from jetgauge.report.prometheus.targets import Choice
-    from jetgauge.workflows.export import Request
+    from jetgauge.runs.export import Request
+    from jetgauge.traces.prometheus.targets import Choice
 
     if sum([last is not None, start is not None, last_load]) > 1:
         raise click.UsageError("Give only one of --last, --start and --last-load.")
@@ -80,18 +85,18 @@ def command(
 def _export(prometheus: Prometheus, request: Request, as_json: bool) -> None:
     import msgspec
 
-    from jetgauge.files import CannotWriteError
-    from jetgauge.text import printable
-    from jetgauge.workflows.export import Export, describe
+    from jetgauge.runs.export import Export, describe
+    from jetgauge.support.files import CannotWriteError
+    from jetgauge.support.text import printable
 
     written, output_faults = [], []
     try:
-        export = Export(prometheus, request, tell)
-        for index, part in enumerate(export.parts):
+        job = Export(prometheus, request, tell)
+        for index, part in enumerate(job.parts):
             try:
-                written.append(export.write(index))
+                written.append(job.write(index))
             except JetgaugeError as error:
-                if len(export.parts) == 1 or isinstance(error, CannotWriteError):
+                if len(job.parts) == 1 or isinstance(error, CannotWriteError):
                     raise
                 tell(f"Error: {printable(part.target.instance)}: {error}")  # the other boards still get files
                 continue
@@ -109,8 +114,8 @@ def _export(prometheus: Prometheus, request: Request, as_json: bool) -> None:
         click.echo(
             msgspec.json.format(msgspec.json.encode({"files": written, "warnings": [*prometheus.warnings]}))
         )
-    if len(written) < len(export.parts):
-        raise JetgaugeError(f"{len(export.parts) - len(written)} of {len(export.parts)} exports failed.")
+    if len(written) < len(job.parts):
+        raise JetgaugeError(f"{len(job.parts) - len(written)} of {len(job.parts)} exports failed.")
 
 
 def _labels(pairs: Sequence[str]) -> dict[str, str]:

@@ -13,12 +13,12 @@ from jetgauge.cli.options import json_option
 
 def run_in_container(profile: str | Path, options: Sequence[str], *, demo: bool, detach: bool) -> int:
     """Run `jetgauge load` with these options as a job, and return the status to exit with."""
-    from jetgauge.loadgen.jobs import control, engine, launch
+    from jetgauge.loadgen.jobs import Output, connect, launch
 
     request = launch.Request(profile, options, demo)
-    with engine.connect() as client:
+    with connect() as client:
         if not detach:
-            return launch.run_attached(client, request, control.Output(sys.stdout.buffer, sys.stderr.buffer))
+            return launch.run_attached(client, request, Output(sys.stdout.buffer, sys.stderr.buffer))
         name = launch.start_detached(client, request)
     click.echo(name)
     click.echo(f"Started. Follow it with `jetgauge jobs logs --follow {name}`.", err=True)
@@ -27,70 +27,70 @@ def run_in_container(profile: str | Path, options: Sequence[str], *, demo: bool,
 
 @click.group("jobs", invoke_without_command=True)
 @click.pass_context
-def command(context: click.Context) -> None:
+def jobs(context: click.Context) -> None:
     """List, follow and stop container load jobs. Set DOCKER_HOST=ssh://USER@BOARD for another board's."""
     if context.invoked_subcommand is None:
         context.invoke(list_jobs)
 
 
-@command.command("list")
+@jobs.command("list")
 @json_option
 def list_jobs(as_json: bool) -> None:
     """List the jobs, newest first. This is the default."""
     import msgspec
 
-    from jetgauge.loadgen.jobs import control, engine
+    from jetgauge.loadgen.jobs import all_jobs, connect, describe
 
-    with engine.connect() as client:
-        jobs = [control.describe(container) for container in control.all_jobs(client)]
+    with connect() as client:
+        found = [describe(container) for container in all_jobs(client)]
     if as_json:
-        click.echo(msgspec.json.encode(jobs))
+        click.echo(msgspec.json.encode(found))
         return
-    width = max([len("NAME"), *(len(job.name) for job in jobs)])
+    width = max([len("NAME"), *(len(job.name) for job in found)])
     click.echo(f"{'NAME':{width}}  {'STATE':12}  CREATED")
-    for job in jobs:
+    for job in found:
         state = job.state if job.exit_status is None else f"{job.state} ({job.exit_status})"
         click.echo(f"{job.name:{width}}  {state:12}  {job.created}")
 
 
-@command.command()
+@jobs.command()
 @click.argument("name", required=False)
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends, and exit with its status.")
 def logs(name: str | None, follow: bool) -> None:
     """Print the progress and result of a job, by default the newest."""
-    from jetgauge.loadgen.jobs import control, engine
+    from jetgauge.loadgen.jobs import Output, connect, copy_logs, find, wait
 
-    with engine.connect() as client:
-        container = control.find(client, name)
-        control.copy_logs(container, control.Output(sys.stdout.buffer, sys.stderr.buffer), follow=follow)
+    with connect() as client:
+        container = find(client, name)
+        copy_logs(container, Output(sys.stdout.buffer, sys.stderr.buffer), follow=follow)
         if follow:
-            sys.exit(control.wait(container))
+            sys.exit(wait(container))
 
 
-@command.command()
+@jobs.command()
 @click.argument("names", nargs=-1)
 @click.option("--all", "every", is_flag=True, help="Stop every running job.")
 def stop(names: tuple[str, ...], every: bool) -> None:
     """Stop jobs. Their logs keep the partial results."""
     if bool(names) == every:
         raise click.UsageError("Give the names of the jobs to stop, or --all.")
-    from jetgauge.loadgen.jobs import control, engine
+    from jetgauge.loadgen.jobs import all_jobs, connect, find, is_running
 
-    with engine.connect() as client:
-        chosen = control.all_jobs(client) if every else [control.find(client, name) for name in names]
+    with connect() as client:
+        chosen = all_jobs(client) if every else [find(client, name) for name in names]
         for container in chosen:
-            if control.is_running(container):
+            if is_running(container):
                 container.stop()
                 click.echo(container.name)
 
 
-@command.command()
+@jobs.command()
 def prune() -> None:
     """Remove the jobs that have ended, with their logs."""
-    from jetgauge.loadgen.jobs import control, engine
+    from jetgauge.loadgen.jobs import all_jobs, connect, is_running
 
-    with engine.connect() as client:
-        for container in control.all_jobs(client):
-            if not control.is_running(container):
+    with connect() as client:
+        for container in all_jobs(client):
+            if not is_running(container):
                 container.remove(v=True)
                 click.echo(container.name)

@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from jetgauge.cli import options
-from jetgauge.errors import JetgaugeError
-from jetgauge.text import tell
+from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.text import tell
 
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 1, 3600
 
@@ -40,7 +40,7 @@ _SHORTEST_SECONDS, _LONGEST_SECONDS = 1, 3600
 @options.source_option
 @options.root_option
 @options.demo_option
-def command(
+def lab(
     contrast: bool,
     duration: float,
     interval: float,
@@ -61,10 +61,10 @@ def command(
         raise click.BadParameter("It must be from 1 s to 1 h.", param_hint="--duration")
     if interval > duration:
         raise click.BadParameter("It cannot be longer than the duration.", param_hint="--interval")
-    from jetgauge.board.sampler import open_sampler
-    from jetgauge.report.output import default_folder
-    from jetgauge.workflows.lab import Plan, run_lab
-    from jetgauge.workflows.lab_report import summary_json, summary_text, write_report
+    from jetgauge.runs.lab import Plan, run_lab
+    from jetgauge.sampling.sampler import open_sampler
+    from jetgauge.views.lab import summary_json, summary_text, write_report
+    from jetgauge.views.saving import default_folder
 
     with open_sampler(source, root, interval_seconds=interval, demo=demo) as sampler:
         folder = output or default_folder(simulated=sampler.latest().board.simulated)

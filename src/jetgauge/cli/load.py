@@ -1,8 +1,9 @@
-"""`jetgauge load`: run a load profile, here or as a Docker job."""
+"""`jetgauge load` and `jetgauge bench`."""
 
 from __future__ import annotations
 
 import os
+import re
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,6 +17,9 @@ from jetgauge.http.address import Address
 
 if TYPE_CHECKING:
     from jetgauge.loadgen.profile import Profile
+
+_PARAMETERS = {"m": 1e6, "b": 1e9}
+_BYTES = {"mb": 1e6, "gb": 1e9, "mib": 2**20, "gib": 2**30}
 
 
 @click.command("load")
@@ -46,7 +50,7 @@ if TYPE_CHECKING:
 @demo_option
 @source_option
 @root_option
-def command(
+def load(
     name: str | None,
     seconds: float | None,
     list_all: bool,
@@ -112,11 +116,10 @@ def _run_here(
     )  # or importing NumPy sets a thread spinning on each core
     import msgspec
 
-    from jetgauge.board.sampler import open_sampler
-    from jetgauge.loadgen.live import showing
+    from jetgauge.cli.console import stop_on_signals
     from jetgauge.loadgen.runner import Progress, open_load
-    from jetgauge.loadgen.signals import stop_on_signals
-    from jetgauge.loadgen.summary import summarize
+    from jetgauge.sampling.sampler import open_sampler
+    from jetgauge.views.load import showing, summarize
 
     progress, metrics = Progress(), None
     with stop_on_signals() as stop, ExitStack() as stack:
@@ -156,3 +159,102 @@ def _listing() -> str:
             *(f"  {kind.name:<12} {kind.description}" for kind in KINDS.values()),
         ]
     )
+
+
+def _model(text: str, bits: float) -> tuple[str, float]:
+    """Its name, and the bytes of its weights."""
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([a-z]+)", text.strip().lower())
+    if match and float(match[1]) > 0:
+        number, unit = float(match[1]), match[2]
+        if unit in _PARAMETERS:
+            return f"{number:g}{unit.upper()} at {bits:g} bits", number * _PARAMETERS[unit] * bits / 8
+        if unit in _BYTES:
+            return text.strip(), number * _BYTES[unit]
+    raise click.BadParameter(
+        f"{text!r} is not a model size. Give its parameters, like 8B or 500M, or its weights, like 4.7GB.",
+        param_hint="--model",
+    )
+
+
+@click.command("bench")
+@click.option(
+    "--duration",
+    "seconds",
+    type=duration,
+    default="3s",
+    show_default=True,
+    metavar="DURATION",
+    help="For each workload, after its warm-up.",
+)
+@click.option(
+    "--model",
+    "sizes",
+    multiple=True,
+    default=["1B", "3B", "8B"],
+    show_default=True,
+    metavar="SIZE",
+    help="Give the token ceiling for these parameters (8B) or weights (4.7GB). May be repeated.",
+)
+@click.option("--bits", type=click.FloatRange(1, 64), default=4, show_default=True, help="Of each parameter.")
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The picture.  [default: logs/roofline.png]",
+)
+@json_option
+@demo_option
+@source_option
+@root_option
+def bench(
+    seconds: float,
+    sizes: tuple[str, ...],
+    bits: float,
+    output: Path | None,
+    as_json: bool,
+    demo: bool,
+    source: str,
+    root: Path,
+) -> None:
+    """Measure peak rates, with every result verified, and draw the roofline. It takes about a minute."""
+    named_sizes = [_model(size, bits) for size in sizes]
+    if not 0.1 <= seconds <= 3600:
+        raise click.BadParameter("It must be from 0.1s to 1h.", param_hint="--duration")
+    if output and output.suffix.lower() != ".png":
+        raise click.BadParameter("The picture's name must end in .png.", param_hint="--output")
+
+    import msgspec
+
+    from jetgauge.cli.console import stop_on_signals
+    from jetgauge.loadgen.gpu.cuda import Device
+    from jetgauge.runs.load import Model, measure_peaks
+    from jetgauge.sampling.sampler import open_sampler
+    from jetgauge.support.errors import JetgaugeError
+    from jetgauge.support.files import replacing
+    from jetgauge.views.load import describe
+    from jetgauge.views.saving import default_folder
+
+    def announce(name: str) -> None:
+        click.echo(f"Measuring {name}", err=True)
+
+    models = [Model(*named) for named in named_sizes]
+    device = None if demo else Device()
+    path = output or default_folder(simulated=demo) / "roofline.png"
+    result = None
+    try:
+        with stop_on_signals() as stop, replacing([path], keep_earlier=output is None) as (draft,):
+            with open_sampler(source, root, demo=demo) as sampler:
+                result = measure_peaks(sampler, device, seconds, models, stop, announce)
+            if not demo and not result.bytes_per_second:
+                raise JetgaugeError(
+                    "The run ended before the bandwidth was measured, so there is no roofline."
+                )
+
+            from jetgauge.views.plots import plot_roofline, write_png
+
+            write_png(plot_roofline(result), draft)
+    finally:  # the figures survive a picture that cannot be written, and the picture a closed pipe
+        if result:
+            click.echo(msgspec.json.encode(result) if as_json else describe(result))
+    click.echo(f"Wrote {path}", err=True)
+    sys.exit(1 if result.failures else 0)

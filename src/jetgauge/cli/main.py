@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from jetgauge import __version__
-from jetgauge.errors import JetgaugeError
+from jetgauge.support.errors import JetgaugeError
 
-# Each is a module of this package with a `command`. The summaries stand here so that --help imports none.
+# Each is a function in the module of its name. The summaries stand here so that --help imports none.
 COMMANDS = {
     "lab": "Run the whole exercise: idle, then load, then files and a summary.",
     "serve": "Serve this board's metrics to Prometheus, and a live page.",
@@ -26,6 +26,7 @@ COMMANDS = {
     "jobs": "List, follow and stop container load jobs.",
     "capture": "Save a scrubbed snapshot of this board for a bug report.",
 }
+_HOUSED_WITH = {"bench": "load", "capture": "doctor"}
 _OUTPUT_FAULTS = {
     errno.EPIPE: "the program that was reading it has closed the pipe.",
     errno.ENOSPC: "the disk is full. Free some space, or send the output elsewhere.",
@@ -40,7 +41,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"jetgauge.cli.{cmd_name}").command
+        module = importlib.import_module(f"jetgauge.cli.{_HOUSED_WITH.get(cmd_name, cmd_name)}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -8,7 +8,7 @@ from typing import Sequence
 import click
 
 from jetgauge.cli import options
-from jetgauge.text import tell
+from jetgauge.support.text import tell
 
 _USUAL_SECONDS = 30.0
 
@@ -30,7 +30,7 @@ _USUAL_SECONDS = 30.0
 @options.demo_option
 @click.argument("words", metavar="[-- COMMAND]", nargs=-1, type=click.UNPROCESSED)
 @click.pass_context
-def command(
+def record(
     context: click.Context,
     duration: float | None,
     interval: float,
@@ -54,9 +54,8 @@ def command(
     """
     import msgspec
 
-    from jetgauge.board.sampler import open_sampler
-    from jetgauge.workflows.measure import Plan, describe, measure
-    from jetgauge.workflows.watched import CannotRunError
+    from jetgauge.runs.measure import CannotRunError, Plan, describe, measure
+    from jetgauge.sampling.sampler import open_sampler
 
     if duration is None and not words:
         duration = _USUAL_SECONDS

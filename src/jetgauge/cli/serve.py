@@ -9,9 +9,9 @@ from typing import Any, Callable
 import click
 
 from jetgauge.cli.options import demo_option, duration, root_option, source_option
-from jetgauge.errors import JetgaugeError
 from jetgauge.http.address import Address, parse_address
-from jetgauge.text import tell
+from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.text import tell
 
 
 def listen_address(value: object) -> Address:
@@ -56,7 +56,7 @@ def _file_option(name: str, text: str) -> Callable[[Callable[..., Any]], Callabl
 @_file_option("tls-key", "The certificate's PEM key.")
 @_file_option("basic-auth-file", "Require one of the USER:PASSWORD lines of this file.")
 @_file_option("bearer-token-file", "Require one of the tokens in this file, one a line.")
-def command(
+def serve(
     listen: Address,
     source: str,
     root: Path,
@@ -84,10 +84,10 @@ def command(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:
-        from jetgauge.board.sampler import open_sampler
-        from jetgauge.exporter.routes import PUBLIC_PATHS, routes
+        from jetgauge.exporter import PUBLIC_PATHS, routes
         from jetgauge.http.security import Credentials, tls_context
         from jetgauge.http.server import Server
+        from jetgauge.sampling.sampler import open_sampler
 
         tls = tls_context(tls_cert, tls_key) if tls_cert and tls_key else None
         credentials = None

@@ -2,18 +2,35 @@
 
 from __future__ import annotations
 
+import enum
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Sequence
 
 import click
+import msgspec
 
-from jetgauge.cli.options import demo_option, duration, json_option, root_option, source_option
-from jetgauge.cli.prometheus import prometheus_options
+from jetgauge.cli.options import (
+    demo_option,
+    duration,
+    json_option,
+    prometheus_options,
+    root_option,
+    source_option,
+)
+from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.text import printable
 
 if TYPE_CHECKING:
-    from jetgauge.report.prometheus.client import Prometheus
+    from jetgauge.traces.prometheus.client import Prometheus
 
 _SHORTEST_INTERVAL_SECONDS = 0.1
+
+if TYPE_CHECKING:
+    from jetgauge.traces.prometheus.client import Prometheus
+    from jetgauge.views.top.fleet import Row
+
+_FIRST_ANSWERS_SECONDS = 0.1  # so that a table's first frame is seldom empty
 
 
 @click.command("top")
@@ -30,7 +47,7 @@ _SHORTEST_INTERVAL_SECONDS = 0.1
 @click.option("--once", is_flag=True, help="Print once and end, as into a pipe.")
 @json_option
 @prometheus_options
-def command(
+def top(
     urls: tuple[str, ...],
     source: str,
     root: Path,
@@ -59,12 +76,85 @@ def command(
             f"It must be {_SHORTEST_INTERVAL_SECONDS} s or more.", param_hint="--interval"
         )
 
-    from jetgauge.workflows.top import show
-
-    output = show.Output.JSON if as_json else show.Output.ONCE if once else show.Output.LIVE
+    output = Output.JSON if as_json else Output.ONCE if once else Output.LIVE
     if urls:
-        show.exporters(urls, interval or 1.0, output)
+        exporters(urls, interval or 1.0, output)
     elif prometheus:
-        show.fleet(prometheus, interval or 5.0, output)
+        fleet(prometheus, interval or 5.0, output)
     else:
-        show.board(source, root, demo=demo, interval_seconds=interval or 1.0, output=output)
+        board(source, root, demo=demo, interval_seconds=interval or 1.0, output=output)
+
+
+class Output(enum.Enum):
+    LIVE = enum.auto()  # where standard output is a terminal
+    ONCE = enum.auto()
+    JSON = enum.auto()
+
+
+def board(source: str, root: Path, *, demo: bool, interval_seconds: float, output: Output) -> None:
+    from jetgauge.sampling.choice import is_url
+    from jetgauge.sampling.sampler import open_sampler
+    from jetgauge.views import top as terminal
+    from jetgauge.views.top.board import BoardView, Owners
+
+    with open_sampler(source, root, interval_seconds=interval_seconds, demo=demo) as sampler:
+        if output is Output.JSON:
+            _print_json(sampler.latest())
+            return
+        view = BoardView(sampler.latest, Owners(None if demo or is_url(source) else root), interval_seconds)
+        if _is_live(output):
+            terminal.watch(view, interval_seconds)
+        else:
+            terminal.print_once(view.page)
+
+
+def exporters(urls: Sequence[str], interval_seconds: float, output: Output) -> None:
+    from jetgauge.views import top as terminal
+    from jetgauge.views.top.fleet import TableView, poll_exporters, wait_for_answers
+
+    pollers = poll_exporters(urls, interval_seconds)
+    if _is_live(output):
+        wait_for_answers(pollers, _FIRST_ANSWERS_SECONDS)
+        terminal.watch(TableView(pollers), min(interval_seconds, 1.0))
+    else:
+        wait_for_answers(pollers)
+        _print_rows([row for poller in pollers for row in poller.rows()], output)
+
+
+def fleet(prometheus: Prometheus, interval_seconds: float, output: Output) -> None:
+    from jetgauge.views import top as terminal
+    from jetgauge.views.top.fleet import Poller, TableView, prometheus_rows, wait_for_answers
+
+    if _is_live(output):
+        poller = Poller(prometheus.url, lambda: prometheus_rows(prometheus), interval_seconds)
+        wait_for_answers([poller], _FIRST_ANSWERS_SECONDS)
+        terminal.watch(TableView([poller]), min(interval_seconds, 1.0))
+    else:
+        _print_rows(prometheus_rows(prometheus), output)
+
+
+def _is_live(output: Output) -> bool:
+    from jetgauge.views import top as terminal
+
+    return output is Output.LIVE and terminal.is_interactive()
+
+
+def _print_json(value: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.flush()
+
+
+def _print_rows(rows: Sequence[Row], output: Output) -> None:
+    from jetgauge.views import top as terminal
+    from jetgauge.views.top.fleet import by_name, table
+
+    rows = by_name(rows)
+    if output is Output.JSON:
+        _print_json(rows)
+    else:
+        terminal.print_once(lambda console: table(rows, console))
+    problems = [printable(row.problem) for row in rows if row.problem]
+    for problem in problems:
+        print(problem, file=sys.stderr)
+    if len(problems) == len(rows):
+        raise JetgaugeError("No board has fresh data.")

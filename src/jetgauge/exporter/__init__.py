@@ -1,1 +1,128 @@
-"""A Reading as metrics, a health check and a live page."""
+"""A Reading as metrics, a health check and a live page. None of it touches hardware."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import math
+import re
+import threading
+from email.message import Message
+from http import HTTPStatus
+from pathlib import Path
+from typing import Callable, Iterator, List, Tuple
+
+import msgspec
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.metrics_core import Metric as Family
+from prometheus_client.registry import Collector, CollectorRegistry
+
+from jetgauge.http.server import Format, Response, Route, wanted_format
+from jetgauge.model.metrics import BY_SHORT_NAME, METRICS
+from jetgauge.model.reading import Reading
+
+PUBLIC_PATHS = ("/healthz",)  # so that a container's health check needs no secret
+
+_Series = List[Tuple[int, Tuple[str, ...]]]  # each one's place in METRICS, and its label values
+_BOARD_INFO = BY_SHORT_NAME["board_info"]
+_MAX_FORMATS = 8  # clients choose the format, so the caches need a bound
+
+
+def routes(latest: Callable[[], Reading]) -> dict[str, Route]:
+    renderer = Renderer()
+    return {
+        "/": _page,
+        "/metrics": lambda headers: renderer.response(latest(), wanted_format(headers)),
+        "/healthz": lambda _: _health(latest()),
+        "/reading": lambda _: Response(msgspec.json.encode(latest()), "application/json"),
+    }
+
+
+def _health(reading: Reading) -> Response:
+    """Healthy while any source is fresh: restarting the exporter would not mend the others."""
+    if reading.is_fresh:
+        return Response(b"ok\n")
+    return Response(
+        b"stale: no source delivers fresh data. /reading gives the cause under `sources`.\n",
+        status=HTTPStatus.SERVICE_UNAVAILABLE,
+    )
+
+
+def _page(_: Message) -> Response:
+    html = Path(__file__).with_name("page.html").read_bytes()
+    scripts = " ".join(
+        f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'"
+        for script in re.findall(rb"<script[^>]*>(.*?)</script>", html, re.DOTALL)
+    )
+    # No frame-ancestors: notebooks show the page in a frame, and it has nothing to click on a user's behalf.
+    policy = (
+        f"default-src 'none'; script-src {scripts}; style-src 'unsafe-inline'; img-src data:; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'"
+    )
+    return Response(html, "text/html; charset=utf-8", headers=(("Content-Security-Policy", policy),))
+
+
+class Renderer:
+    """Renders each reading once for each format, however many scrape it.
+
+    Values change with every reading, but the set of series seldom does. So prometheus-client lays the page
+    out only when that set changes, and each reading's values are filled into the layout.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._reading: Reading | None = None
+        self._last_fresh: Reading | None = None
+        self._series: _Series = []
+        self._values: tuple[float, ...] = ()
+        self._layouts: dict[str, bytes] = {}
+        self._responses: dict[Format, Response] = {}
+
+    def response(self, reading: Reading, wanted: Format) -> Response:
+        with self._lock:
+            if reading is not self._reading or len(self._responses) > _MAX_FORMATS:
+                self._take(reading)
+            if wanted not in self._responses:
+                if wanted.content_type not in self._layouts:
+                    self._layouts[wanted.content_type] = _layout(self._series, wanted)
+                self._responses[wanted] = wanted.response(self._layouts[wanted.content_type] % self._values)
+            return self._responses[wanted]
+
+    def _take(self, reading: Reading) -> None:
+        if reading.is_fresh:
+            self._last_fresh = reading
+        identity = self._last_fresh or reading  # a machine stays what it is while its sources are down
+        series: _Series = []
+        values = []
+        for index, metric in enumerate(METRICS):
+            for labels, value in metric.get(identity if metric is _BOARD_INFO else reading):
+                if value is not None and math.isfinite(value):
+                    series.append((index, labels))
+                    values.append(value)
+        if series != self._series or len(self._layouts) > _MAX_FORMATS:
+            self._layouts = {}
+        self._reading, self._series, self._values, self._responses = reading, series, tuple(values), {}
+
+
+class _Blanks(Collector):
+    """The series, each with NaN for a value."""
+
+    def __init__(self, series: _Series) -> None:
+        self._series = series
+
+    def collect(self) -> Iterator[Family]:
+        families: dict[int, CounterMetricFamily | GaugeMetricFamily] = {}
+        for index, labels in self._series:
+            if index not in families:
+                metric = METRICS[index]
+                kind = CounterMetricFamily if metric.is_counter else GaugeMetricFamily
+                families[index] = kind(metric.name, metric.help, labels=metric.labels)
+            families[index].add_metric(labels, math.nan)
+        return iter(families.values())
+
+
+def _layout(series: _Series, wanted: Format) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Blanks(series))
+    # A label cannot pose as a blank, because line breaks in labels are escaped.
+    return wanted.encode(registry).replace(b"%", b"%%").replace(b" NaN\n", b" %.15g\n")

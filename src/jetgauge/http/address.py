@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from jetgauge.errors import JetgaugeError
+from jetgauge.support.errors import JetgaugeError
 
 _FORM = re.compile(r"(?:(?:\[(?P<ipv6>[^\]\s]+)\]|(?P<host>[^:/\s]*)):)?(?P<port>[0-9]{1,5})")
 

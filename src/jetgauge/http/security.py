@@ -7,7 +7,7 @@ import hmac
 import ssl
 from pathlib import Path
 
-from jetgauge.errors import JetgaugeError
+from jetgauge.support.errors import JetgaugeError
 
 _MAX_SECRET_BYTES = 64 * 1024
 _HASH_PREFIXES = ("$2a$", "$2b$", "$2y$", "$apr1$", "$5$", "$6$", "{SHA}")

@@ -12,23 +12,30 @@ import socket
 import ssl
 import threading
 import time
+import zlib
 from contextlib import suppress
 from email.message import Message
+from functools import lru_cache
 from http import HTTPStatus
 from http.client import LineTooLong
 from http.server import BaseHTTPRequestHandler
 from io import BufferedReader
 from typing import Callable, Collection, Mapping, NamedTuple
 
-from jetgauge.errors import JetgaugeError
+from prometheus_client.exposition import choose_encoder, gzip_accepted
+from prometheus_client.registry import CollectorRegistry
+
 from jetgauge.http.address import Address
 from jetgauge.http.security import Credentials
+from jetgauge.support.errors import JetgaugeError
 
 MAX_CONNECTIONS = 64
 MAX_REQUEST_BYTES = 32 * 1024  # browsers send every cookie that any program on the same host has set
 IDLE_SECONDS = 120
 
 log = logging.getLogger(__name__)
+
+_GZIP_WITH_8_KIB_WINDOW = 16 + 13
 
 
 class Response(NamedTuple):
@@ -218,3 +225,37 @@ def _hang_up(connection: socket.socket, how: int = socket.SHUT_RDWR) -> None:
     """Wake the thread that waits on a socket. SSLSocket's own shutdown would switch encryption off."""
     with suppress(OSError):
         socket.socket.shutdown(connection, how)
+
+
+class Format(NamedTuple):
+    encode: Callable[[CollectorRegistry], bytes]
+    content_type: str
+    gzipped: bool
+
+    def response(self, text: bytes) -> Response:
+        if not self.gzipped:
+            return Response(text, self.content_type)
+        # Clearing gzip.compress' 256 KiB of tables costs as much as packing a page of metrics.
+        packer = zlib.compressobj(level=1, wbits=_GZIP_WITH_8_KIB_WINDOW, memLevel=5)
+        body = packer.compress(text) + packer.flush()
+        return Response(body, self.content_type, headers=(("Content-Encoding", "gzip"),))
+
+
+def wanted_format(headers: Message) -> Format:
+    return _negotiate(headers.get("Accept", ""), headers.get("Accept-Encoding", ""))
+
+
+def metrics_route(registry: CollectorRegistry) -> Route:
+    """Collect from the registry at each scrape."""
+
+    def route(headers: Message) -> Response:
+        wanted = wanted_format(headers)
+        return wanted.response(wanted.encode(registry))
+
+    return route
+
+
+@lru_cache(maxsize=16)
+def _negotiate(accept: str, accept_encoding: str) -> Format:
+    encode, content_type = choose_encoder(" ".join(accept.split()))  # part of it comes back in a header
+    return Format(encode, content_type, gzip_accepted(accept_encoding))

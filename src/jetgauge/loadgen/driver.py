@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Callable, Protocol
+
+from jetgauge.loadgen.catalog import Kind
 
 # Far shorter than the 0.28 s over which a Jetson averages its load figure. A card samples its power every
 # 0.1 s and reports the mean of ten. With this period those ten fall evenly across a burst; with a round one
 # they all hit the same part of it, and an H100's readings swing by 6%.
 PERIOD_SECONDS = 0.1 / 4.7
+
+_LAUNCH_BOUND_RATIO = 0.35  # how busy tiny launches leave the simulated GPU
 
 
 @dataclass
@@ -64,3 +68,22 @@ class Resting:
 
     def verify(self) -> None:
         """Nothing was computed."""
+
+
+class Simulating(Resting):
+    def __init__(self, kind: Kind, set_demand: Callable[..., None]) -> None:
+        self._kind = kind
+        self._set_demand = set_demand
+        self._duty: float | None = None
+
+    def advance(self, duty: float, seconds_left: float) -> None:
+        self._demand(round(duty if self._kind.keeps_gpu_busy else duty * _LAUNCH_BOUND_RATIO, 3))
+        super().advance(duty, seconds_left)
+
+    def drain(self) -> None:
+        self._demand(0.0)
+
+    def _demand(self, duty: float) -> None:
+        if duty != self._duty:
+            self._set_demand(gpu_ratio=duty, memory_ratio=duty * self._kind.demo_memory_ratio)
+            self._duty = duty

@@ -10,11 +10,10 @@ from typing import Callable, Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector, CollectorRegistry
 
-from jetgauge.http.exposition import metrics_route
-from jetgauge.http.server import Response, Server
+from jetgauge.http.server import Response, Server, metrics_route
 from jetgauge.loadgen.runner import Progress
-from jetgauge.model import load_metrics as declared
-from jetgauge.model.load_metrics import LoadMetric
+from jetgauge.model import metrics as declared
+from jetgauge.model.metrics import LoadMetric
 
 _MAX_LINGER_SECONDS = 20.0  # enough for Prometheus' usual 15 s
 _POLL_SECONDS = 0.02

@@ -7,10 +7,10 @@ from typing import Any, Dict, List, Optional, Tuple, Union
 
 import msgspec
 
-from jetgauge.durations import parse_duration
-from jetgauge.errors import JetgaugeError
 from jetgauge.loadgen.catalog import KINDS, Kind
-from jetgauge.loadgen.power import SETTLE_SECONDS
+from jetgauge.loadgen.pacer import SETTLE_SECONDS
+from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.times import parse_duration
 
 MAX_PROFILE_BYTES = 256 * 1024
 MAX_PHASES = 10_000  # with repeats counted

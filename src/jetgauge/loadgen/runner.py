@@ -8,21 +8,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Callable, Iterator, Sequence
 
-from jetgauge.errors import JetgaugeError
-from jetgauge.loadgen.demo import Simulating
-from jetgauge.loadgen.driver import Driver, Resting, Tally
-from jetgauge.loadgen.judge import judge_phase
-from jetgauge.loadgen.observer import hottest_celsius, sharing_notes, watts_of
-from jetgauge.loadgen.phase import PhaseRun
+from jetgauge.loadgen.driver import Driver, Resting, Simulating, Tally
+from jetgauge.loadgen.phase import PhaseRun, hottest_celsius, judge_phase, sharing_notes, watts_of
 from jetgauge.loadgen.profile import Phase, Profile
 from jetgauge.loadgen.result import INTERRUPTED, Failure, LoadAbortedError, LoadResult, PhaseResult
 from jetgauge.loadgen.safety import Guard
 from jetgauge.model.reading import Reading
+from jetgauge.support.errors import JetgaugeError
 
 if TYPE_CHECKING:
-    from jetgauge.board.sampler import Sampler
     from jetgauge.loadgen.cpu import CpuLoad
     from jetgauge.loadgen.gpu.cuda import Device
+    from jetgauge.sampling.sampler import Sampler
 
 _QUIET_SECONDS = 0.5  # for calibration to fade from the board's load figure before an idle first phase
 
@@ -156,12 +153,12 @@ def open_load(
     _require_fit_board(profile, before)
     kinds = list(dict.fromkeys(phase.kind for phase in profile.phases if phase.kind.code))
     if demo:
-        from jetgauge.board.simulated import demand
+        from jetgauge.sources.simulated import demand
 
         with demand() as board:
             yield Load(profile, sampler, lambda phase: Simulating(phase.kind, board.set), demo=True)
     elif kinds:
-        from jetgauge.loadgen.gpu.session import open_session
+        from jetgauge.loadgen.gpu import open_session
 
         with open_session(kinds, profile.memory, stop, device) as session:
             if not profile.phases[0].kind.code:

@@ -1,8 +1,12 @@
-"""Rated figures of each Jetson module. They are published specifications, not measurements."""
+"""Each Jetson module: its rated figures, which are published and not measured, its rails and its modes."""
 
 from __future__ import annotations
 
-from typing import Iterable, NamedTuple
+import math
+import re
+from typing import Collection, Iterable, Mapping, NamedTuple
+
+from jetgauge.model.reading import Board
 
 
 class Module(NamedTuple):
@@ -55,3 +59,76 @@ def identify(compatible: Iterable[str]) -> Module | None:
 
 def module_named(name: str | None) -> Module | None:
     return next((module for module in MODULES if module.name == name), None)
+
+
+# The rails that add up to a module's whole draw. Any other rail is fed by one of these.
+_TOTALS = (
+    ("VDD_IN",),  # TX1, TX2, Xavier NX, Orin Nano, Orin NX
+    ("POM_5V_IN",),  # Nano
+    ("GPU", "CPU", "SOC", "CV", "VDDRQ", "SYS5V"),  # AGX Xavier
+    ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"),  # AGX Orin, where VIN_SYS_5V0 feeds VDDQ_VDD2_1V8AO
+)
+
+
+def sensor_name(zone_type: str) -> str:
+    """`GPU-therm`, `gpu-thermal` and `GPU` are all `gpu`."""
+    return re.split("[-_]", zone_type, maxsplit=1)[0].lower()
+
+
+def total_rails(names: Collection[str], compatible: Collection[str] = ()) -> tuple[str, ...]:
+    """Those of these rails whose sum is the total, or none if one is missing. Thor's total is VIN alone."""
+    thor = "VDD_CPU_SOC_MSS" in names or "nvidia,tegra264" in compatible
+    rules = [("VIN",)] if thor else _TOTALS
+    return next((rails for rails in rules if all(rail in names for rail in rails)), ())
+
+
+def board_watts(watts_by_rail: Mapping[str, float | None], compatible: Collection[str] = ()) -> float | None:
+    known = {name: watts for name, watts in watts_by_rail.items() if watts is not None}
+    rails = total_rails(known, compatible)
+    return round(sum(known[rail] for rail in rails), 6) if rails else None
+
+
+SUPER_MODE = "MAXN_SUPER"
+MODE_HEADER = re.compile(
+    r"^[ \t]*<[ \t]*POWER_MODEL[ \t]+ID=(\d{1,4})[ \t]+NAME=([!-=?-~]{1,64})[ \t]*>", re.MULTILINE
+)
+_CAP = re.compile(r"^[ \t]*(GPU|EMC)[ \t]+MAX_FREQ[ \t]+(-?\d{1,20})\b", re.MULTILINE)
+
+
+def is_uncapped(name: str) -> bool:
+    return "MAXN" in name.upper()
+
+
+def fastest_mode(board: Board) -> str | None:
+    """The mode with no caps, or else the one with the most watts and then the most cores."""
+    best = max(board.power_modes, key=_rank, default=None)
+    return best if best and any(_rank(best)) else None
+
+
+def is_slower(name: str, other: str) -> bool:
+    """Modes of equal watts trade cores against their clock, so neither is the slower."""
+    return _rank(name)[:3] < _rank(other)[:3]
+
+
+def select_command(board: Board, name: str) -> str:
+    return f"sudo nvpmodel -m {board.power_modes[name]}"
+
+
+def stated_caps(configuration: str, mode: str | None) -> dict[str, float]:
+    """The hertz that nvpmodel.conf allows the clocks `GPU` and `memory` in a mode. 0 and -1 mean no cap."""
+    _, *parts = MODE_HEADER.split(configuration)  # then an id, a name and a section, in turn
+    section = dict(zip(parts[1::3], parts[2::3])).get(mode or "", "")
+    return {
+        "GPU" if clock == "GPU" else "memory": float(hertz) if int(hertz) > 0 else math.inf
+        for clock, hertz in _CAP.findall(section)
+    }
+
+
+def _rank(name: str) -> tuple[bool, bool, int, int]:
+    watts, cores = (re.search(rf"(\d{{1,3}}){unit}", name.upper()) for unit in ("W", "CORE"))
+    return (
+        name.upper() == SUPER_MODE,
+        is_uncapped(name),
+        int(watts[1]) if watts else 0,
+        int(cores[1]) if cores else 0,
+    )

@@ -4,8 +4,8 @@ root = build("orin-nano", tmp_path)
 put(root, gpu_folder("orin-nano") + "/load", 500)
 """
 
-from jetgauge.board.sampler import open_sampler
-from jetgauge.board.simulated.writing import write_files
+from jetgauge.sampling.sampler import open_sampler
+from jetgauge.sources.simulated.layout import write_files
 from support.boards.catalogue import BOARDS
 from support.boards.parts import SYNTHETIC_NOTE
 

@@ -2,10 +2,10 @@
 
 import random
 
-from jetgauge.board.counters import LoadCounter
-from jetgauge.board.kernel.load import LoadProbe
-from jetgauge.board.pace import LoadPace
-from jetgauge.board.tree import Tree
+from jetgauge.sampling.counters import LoadCounter
+from jetgauge.sampling.feed import LoadPace
+from jetgauge.sources.kernel.gpu import LoadProbe
+from jetgauge.sources.tree import Tree
 
 DRIVER_WINDOW_SECONDS = 0.284  # 17 samples, 16.7 ms apart
 _IDLE_TIMER_SECONDS = 0.5

@@ -1,6 +1,6 @@
 """The files of each subsystem, as the kernel lays them out."""
 
-from jetgauge.board.simulated.writing import Link, under
+from jetgauge.sources.simulated.layout import Link, under
 
 SYNTHETIC_NOTE = "This tree is synthetic: written from documented layouts, not taken from a board."
 DEBUG = "/sys/kernel/debug"

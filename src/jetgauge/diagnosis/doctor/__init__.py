@@ -1,1 +1,79 @@
-"""Doctor's rules: from what was observed of a machine to findings, each with its fix."""
+"""Doctor's rules: what they are given, what they find, and whether Docker's settings fit the machine."""
+
+from __future__ import annotations
+
+from typing import Collection, NamedTuple
+
+import msgspec
+
+REPORT_IT = "Run `jetgauge capture`, and report it with that file."
+
+DEFAULT_JETPACK = "6"
+# By the first L4T release that each fits: the values of JETPACK that choose the same images.
+_SETTINGS = {
+    (32, 0): ("4", "4.6"),
+    (34, 0): ("5", "5.1"),
+    (36, 0): ("6.0",),
+    (36, 4): ("6", "6.1", "6.2"),
+    (38, 0): ("7", "7.0", "7.1"),
+    (39, 0): ("7.2",),
+}
+
+
+class Finding(msgspec.Struct):
+    id: str
+    evidence: str
+    fix: str
+
+    @classmethod
+    def from_message(cls, id_: str, message: str) -> Finding:
+        """From one of our own error messages, whose first sentence is the cause."""
+        cause, _, fix = message.partition(". ")
+        return cls(id_, f"{cause.rstrip('.')}.", fix or REPORT_IT)
+
+
+class UnderLoad(msgspec.Struct):
+    """What was seen while `doctor --load` kept the GPU, and then the memory, busy."""
+
+    gpu_hertz: float | None = None
+    memory_hertz: float | None = None
+    flops: float | None = None
+    bytes_per_second: float | None = None
+    overcurrent_events: int = 0
+    throttled_by_heat: bool = False
+
+
+class Access(NamedTuple):
+    """How much of the board this user can see."""
+
+    debugfs_readable: bool
+    is_root: bool | None = None  # unknown for a tree, a capture or another machine
+
+
+def fitting_settings(l4t: str) -> tuple[str, ...]:
+    """The values of JETPACK for an L4T release such as 36.4.3."""
+    release = (*(int(part) for part in l4t.split(".") if part.isdecimal()), 0)
+    return next((names for first, names in reversed(_SETTINGS.items()) if release >= first), ())
+
+
+def jetpack_finding(l4t: str, setting: str | None) -> Finding | None:
+    fitting = fitting_settings(l4t)
+    if not fitting or (setting or DEFAULT_JETPACK) in fitting:
+        return None
+    state = f"is {setting}" if setting else f"is not set, which means {DEFAULT_JETPACK}"
+    return Finding(
+        "wrong-jetpack-setting",
+        f"This board runs L4T {l4t}, but compose's JETPACK {state}.",
+        f"Put `JETPACK={fitting[0]}` in .env, and run `docker compose build`.",
+    )
+
+
+def runtime_finding(runtimes: Collection[str]) -> Finding | None:
+    if "nvidia" in runtimes:
+        return None
+    return Finding(
+        "docker-runtime-missing",
+        "Docker has no `nvidia` runtime, so no container can use the GPU.",
+        "Run `sudo apt install nvidia-container-toolkit && sudo nvidia-ctk runtime configure "
+        "--runtime=docker && sudo systemctl restart docker`.",
+    )

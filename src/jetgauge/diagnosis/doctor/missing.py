@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jetgauge.diagnosis.doctor.finding import REPORT_IT, Access, Finding
+from jetgauge.diagnosis.doctor import REPORT_IT, Access, Finding
 from jetgauge.model.modules import module_named
 from jetgauge.model.reading import Gpu, Reading
 

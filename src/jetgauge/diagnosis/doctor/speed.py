@@ -3,15 +3,7 @@
 from __future__ import annotations
 
 from jetgauge.diagnosis.bottleneck import BANDWIDTH_BOUND_FROM, SATURATED_FROM
-from jetgauge.diagnosis.doctor.finding import Finding, UnderLoad
-from jetgauge.diagnosis.doctor.modes import (
-    SUPER_MODE,
-    fastest_mode,
-    is_slower,
-    is_uncapped,
-    select_command,
-    stated_caps,
-)
+from jetgauge.diagnosis.doctor import Finding, UnderLoad
 from jetgauge.diagnosis.limits import (
     CAPPED_BELOW,
     COOL_IT,
@@ -19,7 +11,16 @@ from jetgauge.diagnosis.limits import (
     LOW_MEMORY_FROM,
     SPARE_THE_SUPPLY,
 )
-from jetgauge.model.modules import Module, module_named
+from jetgauge.model.modules import (
+    SUPER_MODE,
+    Module,
+    fastest_mode,
+    is_slower,
+    is_uncapped,
+    module_named,
+    select_command,
+    stated_caps,
+)
 from jetgauge.model.reading import Gpu, Reading
 
 _BOOT_MEMORY_HERTZ = 2133e6  # where an Orin's memory clock starts, and stays without Super or if it is stuck

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Callable, NamedTuple, Sequence, Tuple, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from jetgauge.errors import JetgaugeError
-from jetgauge.loadgen.gpu.source import kernel_source
+from jetgauge.support.errors import JetgaugeError
+
+_FOLDER = Path(__file__).with_name("kernels")
 
 Kernel = Callable[[Tuple[int, ...], Tuple[int, ...], Sequence[Any]], None]  # grid, block, arguments
 
@@ -23,6 +26,22 @@ _TRANSPOSED, _PLAIN = 1, 0
 _DEFAULT_ALGORITHM, _TENSOR_ALGORITHM = -1, 99
 _FLOAT32, _INT32 = 0, 10
 _FLOAT_SCALES, _INTEGER_SCALES = (ctypes.c_float * 2)(1, 0), (ctypes.c_int * 2)(1, 0)  # cuBLAS's alpha, beta
+
+
+@lru_cache(maxsize=None)
+def kernel_source() -> str:
+    """All the .cu files as one program, with common.cu first."""
+    paths = sorted(_FOLDER.glob("*.cu"), key=lambda path: (path.name != "common.cu", path.name))
+    return "\n".join(path.read_text(encoding="utf-8") for path in paths)
+
+
+def defined(name: str) -> int:
+    (value,) = re.findall(rf"^#define {name} (\d+)", kernel_source(), re.MULTILINE)
+    return int(value)
+
+
+THREADS = defined("THREADS")
+VECTOR_BYTES = 16
 
 
 class Buffer(NamedTuple):

@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from jetgauge.loadgen.gpu.pattern import pattern
-from jetgauge.loadgen.gpu.source import THREADS, defined
-from jetgauge.loadgen.gpu.workload import Workload
+from jetgauge.loadgen.gpu.cuda import THREADS, defined
+from jetgauge.loadgen.gpu.workload import Workload, pattern
 
 _CHAINS, _ITERATIONS = defined("CHAINS"), defined("ITERATIONS")
 _BLOCKS_PER_MULTIPROCESSOR = 8

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jetgauge.loadgen.gpu.cuda import Buffer
-from jetgauge.loadgen.gpu.pattern import Words, pattern, scrambled
-from jetgauge.loadgen.gpu.source import THREADS, VECTOR_BYTES, defined
-from jetgauge.loadgen.gpu.workload import Workload
+from jetgauge.loadgen.gpu.cuda import THREADS, VECTOR_BYTES, Buffer, defined
+from jetgauge.loadgen.gpu.workload import Words, Workload, pattern, scrambled
 from jetgauge.loadgen.safety import MIB
 
 _BLOCK_BYTES = THREADS * defined("VECTORS") * VECTOR_BYTES

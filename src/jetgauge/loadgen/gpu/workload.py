@@ -5,20 +5,27 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from contextlib import contextmanager
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from jetgauge.errors import JetgaugeError
 from jetgauge.loadgen.catalog import Kind
 from jetgauge.loadgen.driver import Tally
-from jetgauge.loadgen.gpu.cuda import Buffer, Device
-from jetgauge.loadgen.gpu.source import THREADS, VECTOR_BYTES
+from jetgauge.loadgen.gpu.cuda import THREADS, VECTOR_BYTES, Buffer, Device
 from jetgauge.loadgen.result import GPU_ERROR, LoadAbortedError
 from jetgauge.loadgen.safety import MIB
+from jetgauge.support.errors import JetgaugeError
 
 HANG_SECONDS = 10.0  # twice the Jetson driver's watchdog
 _QUICK_POLL_SECONDS = 0.0005
+
+STEP_SECONDS = 0.01  # long enough to be efficient, short enough to pace and to stop
+_MAX_GROWTH = 64  # from one trial to the next, in case a small size flattered the GPU
+_KEPT_BANDWIDTH = 0.9
+
+Words = NDArray[np.uint32]
+_MULTIPLIERS = np.array([0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F, 0x165667B1], np.uint32)
 
 
 class Workload(ABC):
@@ -136,3 +143,50 @@ def _faults_abort() -> Iterator[None]:
         yield
     except RuntimeError as error:  # the base of CuPy's runtime, driver and cuBLAS errors
         raise LoadAbortedError(GPU_ERROR, f"CUDA reported {error}. See `sudo dmesg`.") from error
+
+
+def largest_quick_enough(
+    costs: Sequence[float],
+    measure: Callable[[int], float],
+    warm_up_seconds: float,
+    clock: Callable[[], float] = time.monotonic,
+) -> int:
+    """The index of the largest of the ascending `costs` that runs within a step, or else 0.
+
+    `measure` gives the seconds that one takes. A Jetson's clock needs about a second of load to rise.
+    """
+    warm_at = clock() + warm_up_seconds
+    index = 0
+    while True:
+        seconds = measure(index)
+        affordable = costs[index] * min(STEP_SECONDS / seconds, _MAX_GROWTH)
+        best = max((each for each, cost in enumerate(costs) if cost <= affordable), default=0)
+        if best <= index and clock() >= warm_at:
+            return best
+        index = best
+
+
+def largest_at_full_bandwidth(count: int, measure: Callable[[int], float]) -> int:
+    """Of `count` ever larger batches, the last that streams its weights nearly as fast as any before it."""
+    quickest = measure(0)
+    for index in range(1, count):
+        seconds = measure(index)
+        if seconds * _KEPT_BANDWIDTH > quickest:
+            return index - 1
+        quickest = min(quickest, seconds)
+    return count - 1
+
+
+def pattern(first_vector: int, vectors: int, seed: int) -> Words:
+    """Four words for each vector."""
+    hashes = (np.arange(first_vector, first_vector + vectors, dtype=np.uint32) + np.uint32(seed)) * np.uint32(
+        0x9E3779B1
+    )
+    hashes ^= hashes >> np.uint32(15)
+    words: Words = (hashes[:, None] * _MULTIPLIERS).ravel()
+    return words
+
+
+def scrambled(number: int) -> int:
+    """A 32-bit seed or key that is far from its neighbours'."""
+    return number * 0x9E3779B9 % 2**32

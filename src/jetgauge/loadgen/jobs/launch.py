@@ -18,9 +18,9 @@ from docker.errors import APIError, ImageNotFound
 from docker.models.containers import Container
 from docker.types import LogConfig, Mount
 
-from jetgauge.board.choice import EXPORTER_VARIABLE
-from jetgauge.errors import JetgaugeError
-from jetgauge.loadgen.jobs.control import LABEL, Output, copy_logs, wait
+from jetgauge.loadgen.jobs import LABEL, Output, copy_logs, wait
+from jetgauge.sampling.choice import EXPORTER_VARIABLE
+from jetgauge.support.errors import JetgaugeError
 
 _PROFILE_FOLDER = "/job"
 # The engine closes a job's standard input when its client's connection ends, however that came about.

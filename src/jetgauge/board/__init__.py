@@ -1,1 +1,0 @@
-"""Reading a machine: the sources, the sampler, captures and the simulated board."""

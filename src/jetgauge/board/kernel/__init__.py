@@ -1,1 +1,0 @@
-"""The kernel source: one module for each subsystem, joined in `source`."""

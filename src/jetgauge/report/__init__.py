@@ -1,1 +1,0 @@
-"""From Prometheus, readings and logs to traces, and from traces to files."""

@@ -1,1 +1,0 @@
-"""Reading logs into traces: GPUMetrics.csv, tegrastats and nvidia-smi."""

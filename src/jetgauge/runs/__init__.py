@@ -1,0 +1,1 @@
+"""Run, and the jobs that make one. Nothing here prints."""

@@ -1,0 +1,227 @@
+"""Examining a machine, a tree or a capture: its sensors, CUDA, Docker, the compose settings, and a load."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import textwrap
+from contextlib import closing
+from pathlib import Path
+from typing import Callable, Iterator
+
+import msgspec
+import numpy as np
+
+from jetgauge.diagnosis.doctor import Access, Finding, UnderLoad, jetpack_finding, runtime_finding
+from jetgauge.diagnosis.doctor.missing import hardware_notes, is_jetson, missing_findings
+from jetgauge.diagnosis.doctor.speed import speed_findings
+from jetgauge.loadgen.gpu.cuda import Device
+from jetgauge.loadgen.profile import Profile, load_profile
+from jetgauge.loadgen.runner import open_load
+from jetgauge.model.reading import Clock, Reading
+from jetgauge.model.trace import Quantity, Trace
+from jetgauge.sampling.choice import is_url
+from jetgauge.sampling.sampler import Sampler, open_sampler
+from jetgauge.sources.kernel.identity import NVPMODEL_CONF
+from jetgauge.sources.tree import open_tree
+from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.text import printable
+from jetgauge.traces.recorder import Recorder
+from jetgauge.views.load import scaled
+from jetgauge.views.text import paragraph
+
+SAMPLE_SECONDS = 0.25
+_LOAD_SECONDS = 5.0  # of each kind; the clocks take a second or two to rise
+_SETTING = re.compile(r"""^[ \t]*(?:export[ \t]+)?JETPACK[ \t]*[=:][ \t]*["']?([^\s"'#]*)""", re.MULTILINE)
+
+
+class Examination(msgspec.Struct):
+    platform: str
+    simulated: bool
+    facts: dict[str, str]  # what was checked, in words
+    findings: list[Finding]
+    under_load: UnderLoad | None
+    notes: list[str]
+
+
+def is_this_machine(source: str, root: Path) -> bool:
+    return not is_url(source) and root.resolve() == Path("/")
+
+
+def examine(source: str, root: Path, *, demo: bool, load: bool, tell: Callable[[str], None]) -> Examination:
+    local = is_this_machine(source, root) and not demo
+    interval = SAMPLE_SECONDS if load else 1.0
+    with open_sampler(source, root, interval_seconds=interval, demo=demo, keep_trying=True) as sampler:
+        sampler.wait_for_first_reading()
+        reading = sampler.latest()
+        if not local and not reading.is_fresh:
+            raise JetgaugeError(" ".join(health.problem or "" for health in reading.sources.values()))
+        notes = hardware_notes(reading)
+        setup = _setup_findings(reading, notes) if local else []
+        under_load = None
+        if load and reading.gpus and not any(finding.id == "cuda-unusable" for finding in setup):
+            tell("Loading the GPU, and then the memory, for about 10 s.")
+            under_load = _under_load(sampler, demo, setup)
+            reading = sampler.latest()
+    if not local:
+        notes.append(
+            "CUDA, Docker and compose's settings are checked only on a real board, by running doctor there."
+        )
+    if load and under_load is None:
+        notes.append("No load could run, so the clocks under load were not checked.")
+    access, nvpmodel_conf = _from_files(source, root, local)
+    findings = [
+        *speed_findings(reading, under_load, nvpmodel_conf),
+        *missing_findings(reading, access),
+        *setup,
+    ]
+    return Examination(
+        platform=printable(reading.platform),
+        simulated=reading.board.simulated,
+        facts={name: printable(text) for name, text in _facts(reading, under_load) if text},
+        findings=[Finding(*map(printable, msgspec.structs.astuple(finding))) for finding in findings],
+        under_load=under_load,
+        notes=notes,
+    )
+
+
+def _from_files(source: str, root: Path, local: bool) -> tuple[Access, str]:
+    """What a Reading does not hold: whether debugfs is open to us, and the text of nvpmodel.conf."""
+    if is_url(source):
+        return Access(debugfs_readable=False), ""
+    with closing(open_tree(root)) as tree:
+        access = Access(bool(tree.names("/sys/kernel/debug")), os.geteuid() == 0 if local else None)
+        return access, tree.text(NVPMODEL_CONF) or ""
+
+
+def _setup_findings(reading: Reading, notes: list[str]) -> list[Finding]:
+    if not reading.gpus:
+        return []  # all else would fail for the same cause
+    found = [probe_cuda()]
+    if has_docker():
+        found.append(probe_docker())
+    else:
+        notes.append("Docker is not installed. Only compose and `load --container` need it.")
+    if reading.board.l4t:
+        found.append(probe_jetpack_setting(reading.board.l4t, Path()))
+    return [finding for finding in found if finding]
+
+
+def _under_load(sampler: Sampler, demo: bool, findings: list[Finding]) -> UnderLoad | None:
+    try:
+        under_load, failures = probe_under_load(sampler, demo=demo)
+    except JetgaugeError as error:
+        findings.append(Finding.from_message("load-failed", str(error)))
+        return None
+    findings += failures
+    return under_load
+
+
+def _facts(reading: Reading, load: UnderLoad | None) -> Iterator[tuple[str, str | None]]:
+    board, load = reading.board, load or UnderLoad()
+    yield "Jetson Linux", board.l4t
+    yield "Sources", ", ".join(name for name, health in reading.sources.items() if health.up)
+    yield "Power mode", board.power_mode
+    for index, gpu in reading.gpus.items():
+        name = "GPU clock" if len(reading.gpus) == 1 else f"GPU {index} clock"
+        yield name, _clock_text(gpu.clock, load.gpu_hertz if index == next(iter(reading.gpus)) else None)
+    if is_jetson(reading):
+        yield "Memory clock", _clock_text(reading.memory.clock, load.memory_hertz)
+        yield (
+            "CPU clock",
+            next(filter(None, (_clock_text(cpu.clock, None) for cpu in reading.cpus.values())), None),
+        )
+    rates = [
+        load.flops and scaled(load.flops, "FLOP/s fp32"),
+        load.bytes_per_second and scaled(load.bytes_per_second, "B/s"),
+    ]
+    yield "Achieved", ", ".join(str(rate) for rate in rates if rate)
+
+
+def _clock_text(clock: Clock, loaded_hertz: float | None) -> str:
+    parts = {
+        "now": None if loaded_hertz else clock.hertz,
+        "under load": loaded_hertz,
+        "ceiling": clock.max_hertz,
+        "rated": clock.rated_hertz or clock.top_hertz,
+    }
+    return ", ".join(f"{name} {hertz / 1e6:.0f} MHz" for name, hertz in parts.items() if hertz)
+
+
+def describe(examination: Examination) -> str:
+    facts = [f"{name + ':':15}{text}" for name, text in examination.facts.items()]
+    blocks = ["\n".join([examination.platform, *facts])]
+    for finding in examination.findings:
+        lines = [paragraph("Found", finding.evidence), paragraph("Fix", finding.fix)]
+        blocks.append(finding.id + "\n" + textwrap.indent("\n".join(lines), "  "))
+    if not examination.findings:
+        blocks.append("Nothing is wrong that these checks can see.")
+    if examination.notes:
+        blocks.append("\n".join(paragraph("Note", note) for note in examination.notes))
+    return "\n\n".join(blocks)
+
+
+def probe_cuda() -> Finding | None:
+    try:
+        with closing(Device()) as device:
+            device.kernel("compare")
+    except JetgaugeError as error:
+        return Finding.from_message("cuda-unusable", str(error))
+    return None
+
+
+def has_docker() -> bool:
+    return bool(os.environ.get("DOCKER_HOST") or shutil.which("docker"))
+
+
+def probe_docker() -> Finding | None:
+    from jetgauge.loadgen.jobs import connect
+
+    try:
+        with connect() as client:
+            return runtime_finding(client.info().get("Runtimes") or {})
+    except JetgaugeError as error:
+        return Finding.from_message("docker-unavailable", str(error))
+
+
+def probe_jetpack_setting(l4t: str, folder: Path) -> Finding | None:
+    """As compose would read it in `folder`, if that is a checkout: the environment first, and then .env."""
+    if not (folder / "compose.jetpack.yaml").is_file():
+        return None
+    try:
+        written = _SETTING.findall((folder / ".env").read_text(encoding="utf-8-sig", errors="replace"))
+    except FileNotFoundError:
+        written = []
+    except OSError as error:
+        evidence = f"Cannot read {folder / '.env'}: {error.strerror}."
+        return Finding("wrong-jetpack-setting", evidence, "Make it a file that you can read.")
+    return jetpack_finding(l4t, os.environ.get("JETPACK", written[-1] if written else None))
+
+
+def probe_under_load(sampler: Sampler, *, demo: bool) -> tuple[UnderLoad, list[Finding]]:
+    """Keep the GPU busy, and then the memory. The findings are the load's own failures."""
+    phases = [load_profile(name).lasting(_LOAD_SECONDS).phases[0] for name in ("compute", "memory")]
+    gpu = next(iter(sampler.latest().gpus))
+    with open_load(Profile(name="doctor", phases=phases), sampler, demo=demo) as load:  # noqa: SIM117
+        with Recorder(sampler.latest, SAMPLE_SECONDS) as recorder:
+            result = load.run()
+    trace = recorder.trace(gpu)
+    seen = UnderLoad(
+        gpu_hertz=_settled(trace, Quantity.GPU_FREQUENCY, 0),
+        memory_hertz=_settled(trace, Quantity.MEMORY_FREQUENCY, 1),
+        flops=next((phase.operations_per_second for phase in result.phases[:1]), None),
+        bytes_per_second=next((phase.bytes_per_second for phase in result.phases[1:]), None),
+        overcurrent_events=round(float(np.nansum(trace[Quantity.OVERCURRENT_EVENTS]))),
+        throttled_by_heat=bool((trace[Quantity.THERMAL_THROTTLED] > 0).any()),
+    )
+    return seen, [
+        Finding.from_message(f"load-{failure.reason}", failure.detail) for failure in result.failures
+    ]
+
+
+def _settled(trace: Trace, quantity: Quantity, phase: int) -> float | None:
+    """The median over the second half of a phase."""
+    values = trace[quantity][np.floor(trace.times / (_LOAD_SECONDS / 2)) == 2 * phase + 1]
+    known = values[np.isfinite(values)]
+    return float(np.median(known)) if len(known) else None

@@ -1,0 +1,89 @@
+"""Taking a capture: the files that the kernel source reads, with nothing that tells of the owner's work."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+
+from jetgauge import __version__
+from jetgauge.model.modules import MODE_HEADER
+from jetgauge.sources.kernel import KernelReader
+from jetgauge.sources.kernel.cpu import STAT
+from jetgauge.sources.kernel.gpu import CLIENT_ROW, CLIENTS, INDEX, TOTAL_ROW, LoadProbe
+from jetgauge.sources.kernel.identity import NVPMODEL_CONF
+from jetgauge.sources.source import CONTAINER_ID
+from jetgauge.sources.tree import FORMAT, MAX_CAPTURE_BYTES, VERSION, Capture, Tree, open_tree
+from jetgauge.sources.watchdog import WatchedTree
+from jetgauge.support.errors import JetgaugeError
+
+_CGROUP = re.compile(r"/proc/\d+/cgroup")
+_MODE_OR_CAP = re.compile(rf"{MODE_HEADER.pattern}|^[ \t]*\w+[ \t]+MAX_FREQ[ \t]+-?\d+", re.MULTILINE)
+
+
+class _RecordingTree(Tree):
+    """Notes what is read through it. So a capture holds no file that the source would leave alone."""
+
+    def __init__(self, tree: Tree) -> None:
+        super().__init__()
+        self._tree = tree
+        self.files: dict[str, str] = {}
+        self.folders: dict[str, list[str]] = {}
+
+    def text(self, path: str) -> str | None:
+        text = self._tree.text(path)
+        if text is not None:
+            self.files[path] = text
+        return text
+
+    def names(self, folder: str) -> list[str]:
+        names = self._tree.names(folder)
+        if names:
+            self.folders[folder] = sorted(names)
+        return names
+
+
+def take_capture(root: Path) -> bytes:
+    with closing(WatchedTree(open_tree(root))) as watched:
+        tree = _RecordingTree(watched)
+
+        def read_everything() -> None:
+            tree.names("/sys/kernel/debug")  # tells `doctor` whether the capture was taken as root
+            reader = KernelReader(tree)
+            gpu, files = reader.read().gpus.get(INDEX), reader.gpu.files
+            if gpu and files and files.device:
+                LoadProbe(tree).read(files.device, bool(gpu.railgate_allowed), now=0.0)
+
+        watched.run(read_everything)
+    if not tree.files:
+        raise JetgaugeError(
+            f"Found no kernel files to capture under {root}. Run this on the board, with no --root."
+        )
+    capture = Capture(FORMAT, VERSION, scrub(tree.files), tree.folders, f"jetgauge {__version__}")
+    content = msgspec.json.format(msgspec.json.encode(capture, order="deterministic"), indent=1) + b"\n"
+    if len(content) > MAX_CAPTURE_BYTES:
+        raise JetgaugeError(
+            f"The files under {root} come to more than a capture's 1 MiB. Is that a board's root?"
+        )
+    return content
+
+
+def scrub(files: dict[str, str]) -> dict[str, str]:
+    """Serial numbers, host names and command lines need no scrubbing: no source reads them."""
+    return {path: _scrubbed(path, text) for path, text in files.items()}
+
+
+def _scrubbed(path: str, text: str) -> str:
+    if path == CLIENTS:
+        rows = [f"user process-{pid} {pid} {size}K" for _, _, pid, size in CLIENT_ROW.findall(text)]
+        return "\n".join([*rows, *(f"total {size}K" for size in TOTAL_ROW.findall(text))])
+    if _CGROUP.fullmatch(path):  # names users and services; only "same container or not" is kept
+        return "\n".join(hashlib.sha256(id_.encode()).hexdigest() for id_ in CONTAINER_ID.findall(text)[-1:])
+    if path == NVPMODEL_CONF:  # owners leave comments here
+        return "\n".join(line[0].strip() for line in _MODE_OR_CAP.finditer(text))
+    if path == STAT:  # the other lines give the boot time
+        return "\n".join(line for line in text.splitlines() if line.startswith("cpu"))
+    return text

@@ -1,0 +1,204 @@
+"""One GPU, as NVML describes it. Each call stands alone, because each GPU supports different ones."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import Any, Callable
+
+import pynvml
+
+from jetgauge.model.reading import Clock, Fan, Gpu, Process, Reading, Temperature
+from jetgauge.sources.source import describe
+from jetgauge.sources.tree import Tree
+
+_THROTTLE_REASONS = {
+    "power": pynvml.nvmlClocksEventReasonSwPowerCap,
+    "thermal": pynvml.nvmlClocksEventReasonSwThermalSlowdown | pynvml.nvmlClocksEventReasonHwThermalSlowdown,
+    "hardware": pynvml.nvmlClocksEventReasonHwSlowdown,
+    "power_brake": pynvml.nvmlClocksEventReasonHwPowerBrakeSlowdown,
+    "clock_setting": pynvml.nvmlClocksEventReasonApplicationsClocksSetting,
+}
+_ENERGY_SECONDS = 0.4  # the energy counter takes 5 ms to read, ten times all the other calls together
+
+_UNITS = {
+    "sm": pynvml.NVML_GPM_METRIC_SM_UTIL,
+    "tensor": pynvml.NVML_GPM_METRIC_ANY_TENSOR_UTIL,
+    "fp32": pynvml.NVML_GPM_METRIC_FP32_UTIL,
+    "dram": pynvml.NVML_GPM_METRIC_DRAM_BW_UTIL,
+}
+_SHORTEST_SECONDS = 0.15  # samples closer than 0.1 s give plausible but invalid figures
+
+
+def ask(call: Callable[..., Any], *arguments: Any) -> Any:
+    """NVML's answer, or None."""
+    try:
+        return call(*arguments)
+    except pynvml.NVMLError:
+        return None
+
+
+class Device:
+    def __init__(self, index: str, handle: Any, tree: Tree) -> None:
+        self.index, self._handle, self._tree = index, handle, tree
+        self._sensor = ""  # until the GPU first answers
+        self._activity: Activity | None = None
+        self._energy_joules: float | None = None
+        self._energy_read_at = -math.inf
+
+    def load(self) -> float | None:
+        """The busy share over the driver's own window of 1/6 to 1 s, which sampling at 10 Hz covers fully."""
+        rates = self._ask(pynvml.nvmlDeviceGetUtilizationRates)
+        return _ratio(rates and rates.gpu)
+
+    def add_to(self, reading: Reading) -> None:
+        """Add nothing if the GPU answers nothing, as when it has fallen off the bus."""
+        rates = self._ask(pynvml.nvmlDeviceGetUtilizationRates)
+        hertz = self._positive(1e6, pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM)
+        celsius = self._positive(1.0, pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU)
+        if rates is None and hertz is None and celsius is None:
+            return
+        if not self._sensor:
+            self._learn_constants()
+        processes = self._processes()
+        gpu = Gpu(
+            name=self._name,
+            integrated=self._integrated,
+            utilization_ratio=_ratio(rates and rates.gpu),
+            clock=Clock(hertz=hertz, max_hertz=self._max_hertz),
+            power_watts=self._positive(1e-3, pynvml.nvmlDeviceGetPowerUsage),
+            power_limit_watts=self._positive(1e-3, pynvml.nvmlDeviceGetEnforcedPowerLimit),
+            energy_joules=self._energy(),
+            throttled=self._throttled(),
+            activity_ratios=self._activity.ratios() if self._activity else {},
+        )
+        if self._integrated:
+            # An empty list proves nothing: in a container the driver may hide the host's processes.
+            gpu.memory_used_bytes = sum(process.gpu_memory_bytes for process in processes) or None
+        else:
+            gpu.memory_busy_ratio = _ratio(rates and rates.memory)
+            self._add_card_memory(gpu)
+        reading.gpus[self.index] = gpu
+        reading.processes += processes
+        if celsius is not None:
+            reading.temperatures[self._sensor] = Temperature(
+                celsius, self._throttle_celsius, self._critical_celsius
+            )
+        fan_ratio = _ratio(self._ask(pynvml.nvmlDeviceGetFanSpeed))
+        if fan_ratio is not None and not self._integrated:
+            reading.fans[self._sensor] = Fan(pwm_ratio=fan_ratio)
+
+    def close(self) -> None:
+        if self._activity:
+            ask(self._activity.close)
+
+    def _ask(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        return ask(call, self._handle, *arguments)
+
+    def _positive(self, scale: float, call: Callable[..., Any], *arguments: Any) -> float | None:
+        """For quantities that are never zero on a running GPU. Some drivers say 0 for "unknown"."""
+        value = self._ask(call, *arguments)
+        return round(float(value) * scale, 3) if value else None
+
+    def _learn_constants(self) -> None:
+        self._name: str | None = self._ask(pynvml.nvmlDeviceGetName)
+        self._integrated = self._shares_system_memory()
+        self._sensor = "gpu" if self._integrated else f"gpu{self.index}"
+        self._max_hertz = self._positive(1e6, pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_SM)
+        self._max_memory_hertz = self._positive(1e6, pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_MEM)
+        software, hardware, self._critical_celsius = (
+            self._positive(1.0, pynvml.nvmlDeviceGetTemperatureThreshold, threshold)
+            for threshold in (
+                pynvml.NVML_TEMPERATURE_THRESHOLD_GPU_MAX,
+                pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN,
+                pynvml.NVML_TEMPERATURE_THRESHOLD_SHUTDOWN,
+            )
+        )
+        self._throttle_celsius = min(filter(None, (software, hardware)), default=None)
+        gpm = self._ask(pynvml.nvmlGpmQueryDeviceSupport)
+        if gpm and gpm.isSupportedDevice:
+            self._activity = ask(Activity, self._handle)
+
+    def _shares_system_memory(self) -> bool:
+        try:
+            total = pynvml.nvmlDeviceGetMemoryInfo(self._handle).total
+        except pynvml.NVMLError as error:
+            return bool(error.value == pynvml.NVML_ERROR_NOT_SUPPORTED)
+        return not total or "Thor" in (self._name or "")  # where Thor answers, it describes system RAM
+
+    def _add_card_memory(self, gpu: Gpu) -> None:
+        # The first form counts what the driver reserves as used; nvidia-smi shows the second.
+        memory = self._ask(pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlMemory_v2)
+        memory = memory or self._ask(pynvml.nvmlDeviceGetMemoryInfo)
+        if memory:
+            gpu.memory_used_bytes, gpu.memory_total_bytes = memory.used, memory.total
+        hertz = self._positive(1e6, pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM)
+        gpu.memory_clock = Clock(hertz=hertz, max_hertz=self._max_memory_hertz)
+
+    def _energy(self) -> float | None:
+        now = time.monotonic()
+        if now - self._energy_read_at >= _ENERGY_SECONDS:
+            self._energy_joules = self._positive(1e-3, pynvml.nvmlDeviceGetTotalEnergyConsumption)
+            self._energy_read_at = now
+        return self._energy_joules
+
+    def _throttled(self) -> dict[str, bool]:
+        reasons = self._ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons)
+        if reasons is None:  # its name before driver 535
+            reasons = self._ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
+        if reasons is None:
+            return {}
+        return {name: bool(reasons & mask) for name, mask in _THROTTLE_REASONS.items()}
+
+    def _processes(self) -> list[Process]:
+        listed = [
+            *(self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses_v3) or ()),
+            *(self._ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3) or ()),
+        ]
+        sizes = {entry.pid: entry.usedGpuMemory for entry in listed if entry.usedGpuMemory}  # one may be both
+        return [describe(self._tree, pid, self.index, size) for pid, size in sizes.items()]
+
+
+def _ratio(percent: int | None) -> float | None:
+    return percent / 100 if percent is not None and percent <= 100 else None
+
+
+class Activity:
+    """GPM gives means between two samples, so there is no figure before the second."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        self._earlier, self._later = pynvml.nvmlGpmSampleAlloc(), pynvml.nvmlGpmSampleAlloc()
+        self._sampled_at: float | None = None
+        self._ratios: dict[str, float] = {}
+
+    def ratios(self) -> dict[str, float]:
+        now = time.monotonic()
+        if self._sampled_at is None or now - self._sampled_at >= _SHORTEST_SECONDS:
+            try:
+                pynvml.nvmlGpmSampleGet(self._handle, self._later)
+                self._ratios = {} if self._sampled_at is None else self._compare()
+                self._earlier, self._later, self._sampled_at = self._later, self._earlier, now
+            except pynvml.NVMLError:
+                self._ratios, self._sampled_at = {}, None
+        return dict(self._ratios)
+
+    def close(self) -> None:
+        pynvml.nvmlGpmSampleFree(self._earlier)
+        pynvml.nvmlGpmSampleFree(self._later)
+
+    def _compare(self) -> dict[str, float]:
+        query = pynvml.c_nvmlGpmMetricsGet_t(
+            version=pynvml.NVML_GPM_METRICS_GET_VERSION,
+            numMetrics=len(_UNITS),
+            sample1=self._earlier,
+            sample2=self._later,
+        )
+        for slot, metric_id in zip(query.metrics, _UNITS.values()):
+            slot.metricId = metric_id
+        pynvml.nvmlGpmMetricsGet(query)
+        return {
+            unit: min(slot.value / 100, 1.0)
+            for unit, slot in zip(_UNITS, query.metrics)
+            if slot.nvmlReturn == pynvml.NVML_SUCCESS and 0 <= slot.value <= 105  # NaN fails this too
+        }

@@ -1,0 +1,1 @@
+"""What any layer may use: errors, files, text, times, units and a ticker."""

@@ -1,0 +1,1 @@
+"""From readings, Prometheus and people's logs to a Trace."""

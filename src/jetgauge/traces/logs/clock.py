@@ -1,0 +1,138 @@
+"""From a log's timestamps, or the lack of them, to the seconds of a Trace."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+from datetime import datetime, timezone
+from typing import Sequence
+
+import numpy as np
+
+from jetgauge.model.trace import Values
+from jetgauge.support.errors import JetgaugeError
+from jetgauge.traces.logs.cells import CellError, Converter, is_unknown
+
+DEFAULT_INTERVAL_SECONDS = 1.0  # tegrastats' and the lab's
+_CLOCK_SET_SECONDS = 365 * 86400  # a board with no battery starts in 1970, until it finds a time server
+_ROWS_A_KNOT = 20
+
+_STAMP = re.compile(r"(.*?\d:\d\d):(\d\d(?:[.,]\d+)?)(.*)")
+_MINUTES_AND_SECONDS = re.compile(r"(\d\d):(\d\d[.,]\d+)")  # how Excel saves a time with a fraction
+_DATES = (
+    "%Y %m %d ",
+    "%m %d %Y ",
+    "%d %m %Y ",
+    "%m %d %y ",
+    "%d %m %y ",
+    "%d %b %Y ",
+    "%d %b %y ",
+    "%b %d %Y ",
+    "",
+)
+_FORMATS = [date + time for date in _DATES for time in ("%H:%M", "%I:%M %p", "%H:%M %z")]
+
+
+class DateColumn:
+    """Collects written times. Day and month are told apart at the end, when every date is known."""
+
+    def __init__(self, formats: Sequence[str] = _FORMATS) -> None:
+        self._formats = formats
+        self._seconds = Converter(lambda text: float(text.replace(",", ".") or "nan"))
+        self._minutes: dict[str, int] = {}
+        self._parts: list[tuple[Values, Values]] = []
+
+    def add(self, cells: Sequence[str]) -> None:
+        minutes, seconds = zip(*[(m[1] + m[3], m[2]) if (m := _STAMP.match(c)) else _split(c) for c in cells])
+        for minute in dict.fromkeys(minutes):
+            if minute not in self._minutes:
+                self._narrow(minute, cells[minutes.index(minute)])
+                self._minutes[minute] = len(self._minutes)
+        places = np.fromiter(map(self._minutes.__getitem__, minutes), np.float64, len(cells))
+        self._parts.append((places, self._seconds(seconds)))
+
+    def stamps(self) -> Values:
+        """Seconds since 1970 as if in UTC. Of day-first and month-first, the order with the shorter span."""
+        readings = [np.array([_minute(minute, form) for minute in self._minutes]) for form in self._formats]
+        minutes = min(readings, key=lambda read: np.fmax.reduce(read) - np.fmin.reduce(read))
+        places, seconds = map(np.concatenate, zip(*self._parts))
+        stamps: Values = minutes[places.astype(np.intp)] + seconds
+        return stamps
+
+    def _narrow(self, minute: str, cell: str) -> None:
+        fitting = [form for form in self._formats if not minute or not math.isnan(_minute(minute, form))]
+        if not fitting:
+            raise CellError(
+                cell, "is not a time like the others. Write times as 2027-01-31 14:05:09, or in seconds."
+            )
+        self._formats = fitting
+
+
+def _split(cell: str) -> tuple[str, str]:
+    if match := _MINUTES_AND_SECONDS.fullmatch(cell.strip()):
+        return f"0:{match[1]}", match[2]
+    return ("", "") if is_unknown(cell) else (cell, "0")
+
+
+def _minute(text: str, form: str) -> float:
+    match = re.fullmatch(r"(.*?)T?(\d?\d:\d\d)\s*(.*)", text.strip().upper())
+    if match:
+        words = [*re.findall(r"\w+", match[1]), match[2], match[3].replace("UTC", "Z")]
+        with contextlib.suppress(ValueError):
+            moment = datetime.strptime(" ".join(words).strip(), form)
+            return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+    return math.nan
+
+
+def elapsed(
+    stamps: Values, interval_seconds: float | None, notes: list[str], *, whole_seconds: bool
+) -> Values:
+    """Ascending seconds from the first row. `whole_seconds` says that the stamps were rounded down."""
+    steps = np.diff(stamps)
+    if len(stamps) == 1:
+        return np.zeros(1)
+    minutes_only = whole_seconds and not (stamps % 60).any() and (steps == 0).any()
+    if not np.isfinite(steps).all() or not (steps > 0).any() or minutes_only:
+        if interval_seconds is None:
+            notes.append(
+                "The log has no usable times, so its rows are assumed to be 1 s apart. "
+                "If they are not, give --interval."
+            )
+        return np.arange(len(stamps), dtype=np.float64) * (interval_seconds or DEFAULT_INTERVAL_SECONDS)
+    if interval_seconds is not None:
+        notes.append("The log has its own times, so --interval was not used.")
+    usual = float(np.median(steps[steps > 0]))
+    if usual < 0.001:
+        raise JetgaugeError(
+            "Its rows are under 0.001 apart, so its times are not seconds. Format them as times."
+        )
+    jumps = (steps < 0) | (steps > _CLOCK_SET_SECONDS)
+    times = stamps - stamps[0]
+    if jumps.any():
+        notes.append(f"Places where the log's time was set or began again, and is counted on: {jumps.sum()}.")
+        times = np.r_[0, np.cumsum(np.where(jumps, usual, steps))]
+    if (steps == 0).any():
+        times = _spread(times, usual)
+    return _evened(times) if whole_seconds else times
+
+
+def _spread(times: Values, resolution: float) -> Values:
+    """Rows that share a stamp take equal parts of the time that it stands for."""
+    firsts = np.flatnonzero(np.diff(times, prepend=-1))
+    counts = np.diff(firsts, append=len(times))
+    slots = np.maximum(counts, np.median(counts))
+    spans = np.minimum(np.diff(times[firsts], append=np.inf), resolution)
+    ranks = np.arange(len(times), dtype=np.float64) - np.repeat(firsts, counts)
+    ranks[: counts[0]] += slots[0] - counts[0]  # the log began partway through its first stamp
+    spread: Values = times + ranks * np.repeat(spans / slots, counts)
+    return spread - float(spread[0])
+
+
+def _evened(times: Values) -> Values:
+    """Undo the rounding: a logger that takes 1.02 s a line skips a stamp now and then, but no sample."""
+    steps = np.diff(times)
+    gaps = np.flatnonzero(steps > 1.5 * np.median(steps) + 1)
+    knots = np.unique(np.r_[0 : len(times) : _ROWS_A_KNOT, gaps, gaps + 1, len(times) - 1])
+    even: Values = np.interp(np.arange(len(times)), knots, times[knots])
+    return even

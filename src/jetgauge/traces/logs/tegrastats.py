@@ -1,0 +1,212 @@
+"""tegrastats logs, from TX1 to Thor. Fields come and go between lines, so each is found by its name."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from typing import Iterable, Pattern, Sequence
+
+import numpy as np
+
+from jetgauge.diagnosis.bottleneck import SATURATED_FROM
+from jetgauge.diagnosis.limits import CAPPED_BELOW
+from jetgauge.model.modules import MODULES, total_rails
+from jetgauge.model.trace import Quantity, Trace, Values
+from jetgauge.support.errors import JetgaugeError
+from jetgauge.traces.logs.cells import Block, CellError, Converter
+from jetgauge.traces.logs.clock import DateColumn, elapsed
+
+PLATFORM = "Jetson (tegrastats log)"
+
+# The patterns see lines in lower case. Each begins with plain text, which `re` finds fastest.
+_RAM = re.compile(r"ram (\d+/\d+)mb")
+_STAMP = re.compile(r"(\d\d-\d\d-\d{4} \d\d:\d\d:\d\d) ram ")
+# Before JetPack 5 there is no stamp, so people add one: a time of day after any date, or Unix seconds.
+_ADDED_STAMP = re.compile(r"(?<![\d:])(?:(\d\d):(\d\d):(\d\d(?:\.\d+)?)|(\d{10}(?:\.\d+)?))(?![\d:])")
+_REST_OF_A_LINE = re.compile(r"%@|@\d+(?:\.\d+)?c|\d(?:mw)?/\d")
+_CPU = re.compile(r"cpu \[([^\] ]*)\]")
+_EMC = re.compile(r"emc(?:_freq)? (\d+%@\d+)(?!\S)")  # without its clock, the percentage is a false zero
+_GPU = re.compile(r"gr3d(?:_freq)? (\S+)")
+_GPU_TEMPERATURE = re.compile(r"gpu@(-?\d+(?:\.\d+)?)c")
+_RAIL_NAMES = re.compile(r" (\w+) \d+(?:mw)?/\d+(?:mw|(?![\w.]))")
+_LOAD_AND_CLOCKS = re.compile(r"(?:(\d{1,3})%)?(?:@(\d{1,5}|\[[\d,]{1,40}\]))?")
+_OFFLINE_CELSIUS = -256
+_ORIN_SENSOR = " soc2@"
+_ORINS = [module for module in MODULES if "Orin" in module.name]
+
+
+def is_tegrastats(lines: Iterable[str]) -> bool:
+    return any(_RAM.search(line.lower()) for line in lines)
+
+
+def read_tegrastats(blocks: Iterable[Block], interval_seconds: float | None) -> Trace:
+    reader = _Reader()
+    for block in blocks:
+        reader.add(block)
+    return reader.trace(interval_seconds)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._parts: dict[Quantity, list[Values]] = defaultdict(list)
+        self._dates = DateColumn(["%m %d %Y %H:%M"])
+        self._load, self._clock = Converter(_load_ratio), Converter(_clock_hertz)
+        self._used = Converter(lambda text: float(text.partition("/")[0]) * 2**20)
+        self._total = Converter(lambda text: float(text.partition("/")[2]) * 2**20)
+        self._number = Converter(lambda text: float(text or "nan"))
+        self._previous_line = ""
+        self._added_stamps: list[Values] = []
+        self._skipped = self._fragments = 0
+        self._notes: list[str] = []
+        self._is_orin = False
+
+    def add(self, block: Block) -> None:
+        lines = list(map(str.lower, block.lines))
+        if block.unterminated and _is_cut(lines[-1], lines[-2] if len(lines) > 1 else self._previous_line):
+            self._notes.append("The last line is cut short, and was left out.")
+            lines.pop()
+        memory = _field(_RAM, lines)
+        if not all(memory):
+            others = [line for line, found in zip(lines, memory) if not found and line.strip()]
+            self._skipped += len(others)
+            self._fragments += sum(map(bool, map(_REST_OF_A_LINE.search, others)))
+            lines, memory = [line for line, found in zip(lines, memory) if found], list(filter(None, memory))
+        if not lines:
+            return
+        self._previous_line = lines[-1]
+        self._is_orin |= _ORIN_SENSOR in lines[0]
+        heads = [line[: line.find("ram ") + 4] for line in lines]
+        stamps = _field(_STAMP, heads)
+        if not any(stamps):
+            self._added_stamps.append(np.fromiter(map(_added_seconds, heads), np.float64, len(heads)))
+        try:
+            self._dates.add(stamps)
+        except CellError as error:
+            raise JetgaugeError(f"{error.cell!r} is not a time in tegrastats' form, MM-DD-YYYY.") from None
+        for quantity, values in self._figures(lines, memory).items():
+            self._parts[quantity].append(values)
+
+    def _figures(self, lines: Sequence[str], memory: Sequence[str]) -> dict[Quantity, Values]:
+        gpu, emc = _field(_GPU, lines), _field(_EMC, lines)
+        load, clock = self._load(gpu), self._clock(gpu)
+        celsius = self._number(_field(_GPU_TEMPERATURE, lines))
+        cpu_mean, cpu_busiest = _cores(_field(_CPU, lines))
+        return {
+            Quantity.GPU_UTILIZATION: load,
+            Quantity.GPU_FREQUENCY: np.where((clock == 0) & (load > 0), np.nan, clock),  # 0 means gated
+            Quantity.CPU_UTILIZATION: cpu_mean,
+            Quantity.CPU_BUSIEST_CORE: cpu_busiest,
+            Quantity.MEMORY_USED: self._used(memory),
+            Quantity.MEMORY_TOTAL: self._total(memory),
+            Quantity.MEMORY_BANDWIDTH: self._load(emc),
+            Quantity.MEMORY_FREQUENCY: self._clock(emc),
+            Quantity.TEMPERATURE: np.where(celsius == _OFFLINE_CELSIUS, np.nan, celsius),
+            Quantity.POWER: self._watts(lines),
+        }
+
+    def _watts(self, lines: Sequence[str]) -> Values:
+        """The module's total. Some rails feed others, so which ones to add depends on the module."""
+        samples = (lines[0], lines[len(lines) // 2], lines[-1])
+        rails = total_rails({name.upper() for line in samples for name in _RAIL_NAMES.findall(line)})
+        patterns = [re.compile(rf"{rail.lower()}(?<= {rail.lower()}) (\d+)(?:mw)?/") for rail in rails]
+        milliwatts = [self._number(_field(pattern, lines)) for pattern in patterns]
+        total: Values = np.sum(milliwatts, axis=0) / 1000 if rails else np.full(len(lines), np.nan)
+        return total
+
+    def trace(self, interval_seconds: float | None) -> Trace:
+        if not self._parts:
+            raise JetgaugeError("It holds no complete line of tegrastats.")
+        series = {quantity: np.concatenate(self._parts.pop(quantity)) for quantity in list(self._parts)}
+        stamps, notes = self._dates.stamps(), self._notes
+        if self._fragments > max(1, len(stamps) / 2):
+            raise JetgaugeError(
+                "Its lines are broken in pieces, as a narrow terminal wraps them. "
+                "Copy them from a wider one, or use `sudo tegrastats --logfile FILE`."
+            )
+        if self._skipped:
+            notes.append(f"Lines that are not from tegrastats, and were left out: {self._skipped}.")
+        if np.isnan(series[Quantity.MEMORY_BANDWIDTH]).mean() > 0.1:
+            notes.append(
+                "Memory bandwidth is unknown where EMC_FREQ is absent, or is a false `0%` with no clock, "
+                "as it is without root. Run `sudo tegrastats`."
+            )
+        if self._is_orin:
+            notes += _slow_orin_notes(series)
+        if np.isnan(stamps).all():
+            stamps = np.concatenate(self._added_stamps)
+            known = np.isfinite(stamps)
+            stamps[known] = np.unwrap(stamps[known], period=86400)  # past midnight
+        whole_seconds = not np.nansum(stamps % 1)
+        dated = np.flatnonzero(np.isfinite(stamps))
+        if len(stamps) / 2 < len(dated) < len(stamps):  # a damaged line has lost its stamp
+            stamps = np.interp(np.arange(len(stamps)), dated, stamps[dated])
+        stamps = np.floor(stamps) if whole_seconds else stamps
+        times = elapsed(stamps, interval_seconds, notes, whole_seconds=whole_seconds)
+        return Trace(times, series, platform=PLATFORM, notes=notes)
+
+
+def _field(pattern: Pattern[str], lines: Sequence[str]) -> list[str]:
+    return [match[1] if match else "" for match in map(pattern.search, lines)]
+
+
+def _added_seconds(head: str) -> float:
+    match = _ADDED_STAMP.search(head)
+    if not match:
+        return math.nan
+    return float(match[4]) if match[4] else 3600 * int(match[1]) + 60 * int(match[2]) + float(match[3])
+
+
+def _slow_orin_notes(series: dict[Quantity, Values]) -> list[str]:
+    """A log names neither the module nor its mode, but some clocks are too slow for any Orin."""
+    saturated = series[Quantity.GPU_UTILIZATION] >= SATURATED_FROM
+    slow = []
+    for name, quantity, rated_mhz in (
+        ("GPU", Quantity.GPU_FREQUENCY, min(module.gpu_mhz for module in _ORINS)),
+        ("memory", Quantity.MEMORY_FREQUENCY, min(module.memory_mhz for module in _ORINS)),
+    ):
+        mhz = np.fmax.reduce(series[quantity], initial=0) / 1e6
+        if saturated.sum() >= 5 and 0 < mhz < CAPPED_BELOW * rated_mhz:
+            slow.append(
+                f"The {name} clock never passed {mhz:.0f} MHz; every Orin is rated for {rated_mhz:.0f}."
+            )
+    return [" ".join([*slow, "`jetgauge doctor` on the board says what holds it back."])] if slow else []
+
+
+def _is_cut(line: str, previous: str) -> bool:
+    """Whether a line ends otherwise than the line before it, numbers aside."""
+    ends = [re.sub(r"[\d.]+", "0", text).split()[-2:] for text in (line, previous)]
+    return bool(line.strip() and _RAM.search(previous)) and ends[0] != ends[1]
+
+
+def _load_ratio(field: str) -> float:
+    match = _LOAD_AND_CLOCKS.fullmatch(field)
+    return int(match[1]) / 100 if match and match[1] and int(match[1]) <= 100 else math.nan
+
+
+def _clock_hertz(field: str) -> float:
+    """The fastest cluster's clock: a cluster at 0 MHz is switched off, and no second GPU."""
+    match = _LOAD_AND_CLOCKS.fullmatch(field)
+    clocks = re.findall(r"\d+", match[2] or "") if match else []
+    return max(map(float, clocks), default=math.nan) * 1e6
+
+
+def _cores(fields: Sequence[str]) -> tuple[Values, Values]:
+    """The mean and the highest percentage in each list such as `2%@729,off,100%@1728`.
+
+    A day's log has millions of them, so their digits are read from the bytes, all at once.
+    """
+    text = np.frombuffer(("   " + "\n".join(fields) + "\n").encode("ascii", "replace"), np.uint8)
+    signs = np.flatnonzero(text == ord("%"))
+    percents, reading = np.zeros(len(signs)), np.ones(len(signs), bool)
+    for place in range(3):
+        digits = text[signs - 1 - place] - np.uint8(ord("0"))  # anything but a digit wraps to more than 9
+        reading &= digits <= 9
+        percents += digits * reading * 10.0**place
+    bounds = np.r_[0, np.searchsorted(signs, np.flatnonzero(text == ord("\n")))]
+    counts = np.diff(bounds)
+    listed = counts > 0
+    mean, busiest = np.full((2, len(fields)), np.nan)
+    mean[listed] = np.add.reduceat(percents, bounds[:-1][listed]) / counts[listed]
+    busiest[listed] = np.maximum.reduceat(percents, bounds[:-1][listed])
+    return mean / 100, busiest / 100

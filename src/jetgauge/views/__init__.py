@@ -1,0 +1,1 @@
+"""How a Reading, a Run or a table of Runs looks."""

@@ -1,1 +1,0 @@
-"""`jetgauge top`: one board, or a table of boards, in the terminal."""

@@ -1,0 +1,147 @@
+"""The nvml source, through the real pynvml over a stand-in for the library."""
+
+import ctypes
+import time
+
+import pynvml
+import pytest
+
+from jetgauge.model.reading import Clock, Gpu, Process, Temperature
+from jetgauge.sources.nvml import NvmlSource
+from jetgauge.sources.source import MAX_PROCESSES, SourceAbsentError, SourceError
+from support import nvml
+from support.exporter import serving
+from support.nvml import GIB, h100, orin, thor
+from support.processes import wait_for
+
+
+@pytest.fixture
+def machine(monkeypatch, tmp_path):
+    return lambda *cards: (NvmlSource(tmp_path), nvml.install(list(cards), monkeypatch.setattr))
+
+
+def test_two_cards_are_served_in_base_units():
+    with serving("--source", "nvml", program=nvml.program("h100", "h100")) as exporter:
+        wait_for(lambda: exporter.metrics().get("gpu_activity_ratio{gpu=1,unit=sm}"))
+        metrics = exporter.metrics()
+    for gpu in "01":
+        expected = {
+            f"gpu_utilization_ratio{{gpu={gpu}}}": 0.87,
+            f"gpu_memory_busy_ratio{{gpu={gpu}}}": 0.31,
+            f"gpu_frequency_hertz{{gpu={gpu}}}": 1350e6,
+            f"gpu_frequency_max_hertz{{gpu={gpu}}}": 1980e6,
+            f"gpu_memory_frequency_hertz{{gpu={gpu}}}": 2619e6,
+            f"gpu_memory_used_bytes{{gpu={gpu}}}": 3 * GIB,
+            f"gpu_memory_total_bytes{{gpu={gpu}}}": 80 * GIB,
+            f"gpu_power_watts{{gpu={gpu}}}": 698.25,
+            f"gpu_power_limit_watts{{gpu={gpu}}}": 700,
+            f"gpu_energy_joules_total{{gpu={gpu}}}": 5000.25,
+            f"gpu_throttled{{gpu={gpu},reason=power}}": 1,
+            f"gpu_throttled{{gpu={gpu},reason=thermal}}": 0,
+            f"gpu_activity_ratio{{gpu={gpu},unit=tensor}}": 0.91,
+            f"gpu_activity_ratio{{gpu={gpu},unit=dram}}": 0.30,
+            f"temperature_celsius{{sensor=gpu{gpu}}}": 55,
+            f"temperature_throttle_celsius{{sensor=gpu{gpu}}}": 87,
+            f"temperature_critical_celsius{{sensor=gpu{gpu}}}": 92,
+        }
+        assert {name: metrics.get(name) for name in expected} == expected
+    busy, observed = (metrics[f"gpu_{name}_seconds_total{{gpu=0}}"] for name in ("busy", "observed"))
+    assert busy / observed == pytest.approx(0.87)
+    assert not [name for name in metrics if name.startswith("fan")]
+
+
+def test_thor_has_load_and_processes_but_no_memory_of_its_own(machine, tmp_path):
+    (tmp_path / "proc/70").mkdir(parents=True)
+    (tmp_path / "proc/70/comm").write_text("llama-server\n")
+    (tmp_path / "proc/70/cgroup").write_text(f"0::/system.slice/docker-{'ab' * 32}.scope\n")
+    source, _ = machine(thor(ComputeRunningProcesses_v3={70: GIB}, GraphicsRunningProcesses_v3={70: GIB}))
+    reading = source.read()
+    assert reading.gpus == {"0": Gpu("NVIDIA Thor", True, utilization_ratio=0.4, memory_used_bytes=GIB)}
+    assert reading.processes == [Process(70, "llama-server", "0", GIB, "ab" * 6)]
+    assert not reading.temperatures
+    assert source.read_load() == {"0": 0.4}
+
+
+def test_zeros_that_mean_unknown_are_left_out(machine):
+    zeros = {"PowerUsage": 0, "Temperature": {0: 0}, "ClockInfo": {1: 0, 2: 0}, "MemoryInfo": {"total": 0}}
+    source, _ = machine(thor(**zeros, ComputeRunningProcesses_v3={9: 2**64 - 1}))
+    reading = source.read()
+    assert reading.gpus["0"] == Gpu("NVIDIA Thor", True, utilization_ratio=0.4, clock=Clock())
+    assert not reading.temperatures
+    assert not reading.processes
+
+
+@pytest.mark.parametrize("card", [orin(), orin(UtilizationRates={"gpu": 0}, Temperature={0: 0})])
+def test_orin_counts_as_absent_and_is_then_left_alone(machine, card):
+    source, library = machine(card)
+    for _ in range(3):
+        with pytest.raises(SourceAbsentError, match="--source kernel"):
+            source.read()
+    assert library.calls["nvmlInitWithFlags"] == library.calls["nvmlShutdown"] == 1
+
+
+def test_no_library(monkeypatch, tmp_path):
+    def not_found(name):
+        raise OSError(name)
+
+    monkeypatch.setattr(ctypes, "CDLL", not_found)
+    with pytest.raises(SourceAbsentError, match="not installed"):
+        NvmlSource(tmp_path).read()
+
+
+def test_a_driver_that_comes_late_or_is_reloaded_is_picked_up(machine):
+    source, library = machine(h100())
+    library.init_result = pynvml.NVML_ERROR_DRIVER_NOT_LOADED
+    with pytest.raises(SourceAbsentError, match="Driver Not Loaded"):
+        source.read()
+    library.init_result = 0
+    assert source.read().gpus
+    library.cards[0]["error"] = pynvml.NVML_ERROR_GPU_IS_LOST
+    assert source.read_load() == {"0": None}
+    with pytest.raises(SourceError, match="No GPU answers"):
+        source.read()
+    del library.cards[0]["error"]
+    assert source.read().gpus["0"].utilization_ratio == 0.87
+    source.close()
+    assert library.calls["nvmlGpmSampleAlloc"] == library.calls["nvmlGpmSampleFree"] == 4
+
+
+def test_a_lost_card_costs_only_its_own_figures_and_returns_whole(machine):
+    source, library = machine(h100(error=pynvml.NVML_ERROR_GPU_IS_LOST), h100())
+    reading = source.read()
+    assert list(reading.gpus) == ["1"]
+    assert reading.temperatures == {"gpu1": Temperature(55, 87, 92)}
+    del library.cards[0]["error"]
+    gpu = source.read().gpus["0"]
+    assert (gpu.name, gpu.clock.max_hertz) == ("NVIDIA H100 80GB HBM3", 1980e6)
+
+
+def test_an_older_card_and_driver(machine):
+    card = h100(CurrentClocksThrottleReasons=0x60, FanSpeed=35)
+    for newer in ("gpm", "CurrentClocksEventReasons", "MemoryInfo_v2", "TotalEnergyConsumption"):
+        del card[newer]
+    source, _ = machine(card)
+    reading = source.read()
+    gpu = reading.gpus["0"]
+    assert [reason for reason, active in gpu.throttled.items() if active] == ["thermal"]
+    assert (gpu.memory_used_bytes, gpu.energy_joules, gpu.activity_ratios) == (4 * GIB, None, {})
+    assert reading.fans["gpu0"].pwm_ratio == 0.35
+
+
+def test_costly_calls_are_rationed_and_gpm_waits_for_a_valid_interval(machine, monkeypatch):
+    source, library = machine(h100(gpm={2: 50.0, 5: float("nan")}))
+    now = time.monotonic()
+    monkeypatch.setattr(time, "monotonic", lambda: now)
+    for _ in range(5):
+        assert source.read().gpus["0"].activity_ratios == {}
+    assert library.calls["nvmlDeviceGetTotalEnergyConsumption"] == 1
+    now += 1
+    assert source.read().gpus["0"].activity_ratios == {"sm": 0.5}
+    assert library.calls["nvmlDeviceGetTotalEnergyConsumption"] == 2
+
+
+def test_many_processes_are_bounded_but_add_up(machine):
+    source, _ = machine(h100(ComputeRunningProcesses_v3=dict.fromkeys(range(1, 301), GIB)))
+    processes = source.read().processes
+    assert len(processes) == MAX_PROCESSES + 1
+    assert sum(process.gpu_memory_bytes for process in processes) == 300 * GIB
