@@ -226,6 +226,7 @@ def test_the_text_keeps_a_command_on_one_line(tmp_path):
     )
 
 
-def test_a_tree_cannot_be_loaded(tmp_path):
-    result = jetgauge("doctor", "--load", "--root", orin_nano(tmp_path))
-    assert (result.returncode, "this machine's GPU" in result.stderr) == (2, True)
+def test_a_capture_cannot_be_loaded(tmp_path):
+    jetgauge("capture", "--root", orin_nano(tmp_path), check=True)
+    result = jetgauge("doctor", "--load", "--root", "jetgauge-capture.json")
+    assert (result.returncode, "does not show this machine" in result.stderr) == (1, True)

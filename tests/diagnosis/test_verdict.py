@@ -8,30 +8,32 @@ from hypothesis import strategies as st
 
 from jetgauge.diagnosis.assessment import Assessment
 from jetgauge.diagnosis.verdict import MOST_PHASES, judge
-from jetgauge.model.trace import Quantity, Trace
+from jetgauge.model import quantities as q
+from jetgauge.model.trace import Subject, Trace
+from jetgauge.runs.run import Run
 from jetgauge.views.text import render
 
 NANO = "Jetson Orin Nano 8GB"
 NAMES = {
-    "busy": (Quantity.GPU_UTILIZATION, 0.01),
-    "mhz": (Quantity.GPU_FREQUENCY, 1e6),
-    "max_mhz": (Quantity.GPU_FREQUENCY_MAX, 1e6),
-    "emc": (Quantity.MEMORY_BANDWIDTH, 0.01),
-    "emc_mhz": (Quantity.MEMORY_FREQUENCY, 1e6),
-    "emc_max_mhz": (Quantity.MEMORY_FREQUENCY_MAX, 1e6),
-    "memory": (Quantity.MEMORY_BUSY, 0.01),
-    "sm": (Quantity.SM_ACTIVITY, 0.01),
-    "tensor": (Quantity.TENSOR_ACTIVITY, 0.01),
-    "fp32": (Quantity.FP32_ACTIVITY, 0.01),
-    "dram": (Quantity.DRAM_ACTIVITY, 0.01),
-    "watts": (Quantity.POWER, 1),
-    "limit": (Quantity.POWER_LIMIT, 1),
-    "used": (Quantity.MEMORY_USED, 2**20),
-    "total": (Quantity.MEMORY_TOTAL, 2**20),
-    "hot": (Quantity.THERMAL_THROTTLED, 1),
-    "headroom": (Quantity.THERMAL_HEADROOM, 1),
-    "power_throttled": (Quantity.POWER_THROTTLED, 1),
-    "events": (Quantity.OVERCURRENT_EVENTS, 1),
+    "busy": (q.GPU_UTILIZATION, 0.01),
+    "mhz": (q.GPU_FREQUENCY, 1e6),
+    "max_mhz": (q.GPU_FREQUENCY_MAX, 1e6),
+    "emc": (q.MEMORY_BANDWIDTH, 0.01),
+    "emc_mhz": (q.MEMORY_FREQUENCY, 1e6),
+    "emc_max_mhz": (q.MEMORY_FREQUENCY_MAX, 1e6),
+    "memory": (q.MEMORY_BUSY, 0.01),
+    "sm": (q.SM_ACTIVITY, 0.01),
+    "tensor": (q.TENSOR_ACTIVITY, 0.01),
+    "fp32": (q.FP32_ACTIVITY, 0.01),
+    "dram": (q.DRAM_ACTIVITY, 0.01),
+    "watts": (q.POWER, 1),
+    "limit": (q.POWER_LIMIT, 1),
+    "used": (q.MEMORY_USED, 2**20),
+    "total": (q.MEMORY_TOTAL, 2**20),
+    "hot": (q.THERMAL_THROTTLED, 1),
+    "headroom": (q.THERMAL_HEADROOM, 1),
+    "power_throttled": (q.POWER_THROTTLED, 1),
+    "events": (q.OVERCURRENT_EVENTS, 1),
 }
 
 
@@ -39,7 +41,13 @@ def judged(step=1.0, module=None, **figures):
     """Each figure is a list of rows, or one number for all rows."""
     rows = max((len(values) for values in figures.values() if np.ndim(values)), default=20)
     series = {NAMES[name][0]: np.ones(rows) * values * NAMES[name][1] for name, values in figures.items()}
-    return judge(Trace(np.arange(rows) * step, series, module=module))
+    return judge(Trace(np.arange(rows) * step, np.full(rows, step, float), series, Subject(module=module)))
+
+
+def rendered(assessment):
+    run = Run(Trace(np.empty(0), np.empty(0), {}))
+    run.assessment = assessment
+    return render(run)
 
 
 def phases(assessment):
@@ -191,8 +199,8 @@ def test_limits_that_take_turns_do_not_average_to_gpu_bound():
 def test_pulses_are_judged_by_the_work_in_them_or_the_rows_are_said_to_be_too_coarse():
     answers = [(8, 99, 70), (20, 0, 1)] * 8
     fine, coarse = scraped(1, *answers), scraped(15, *answers)
-    assert (str(fine.verdict), fine.notes) == ("memory-bound", [])
-    assert "pauses between jobs" in coarse.notes[0]
+    assert (str(fine.verdict), "pauses" in str(fine.notes)) == ("memory-bound", False)
+    assert "pauses between jobs" in coarse.notes[-1]
 
 
 def test_a_gap_is_neither_idle_nor_work():
@@ -205,7 +213,7 @@ def test_a_long_run_lists_only_its_longest_phases():
     assessment = judged(busy=([100] * 10 + [0] * 10) * 500, memory=10)
     assert (len(assessment.phases), assessment.phases_omitted) == (MOST_PHASES, 1000 - MOST_PHASES)
     assert str(assessment.verdict) == "gpu-bound"
-    assert "not shown: 988" in render(assessment)
+    assert "not shown: 988" in rendered(assessment)
 
 
 @pytest.mark.parametrize(
@@ -250,7 +258,7 @@ def test_any_trace_gets_phases_that_cover_it_and_text_without_unknowns(stretches
     encoded = msgspec.json.encode(assessment)
     assert msgspec.json.decode(encoded, type=Assessment) == assessment
     assert json.loads(encoded)["verdict"] == str(assessment.verdict)
-    assert "nan" not in render(assessment) + encoded.decode()
+    assert "nan" not in rendered(assessment) + encoded.decode()
 
 
 @pytest.mark.parametrize("busy", [[0, 60, 90, 90, 90, 28], [20, 90, 90, 90, 35], [15, 90, 90, 90, 70, 0]])

@@ -3,23 +3,26 @@
 import json
 import os
 import pty
+import shlex
 import signal
 import socket
 import subprocess
 import sys
 import threading
+import time
 import urllib.request
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from jetgauge.cli.load import load as load_command
-from jetgauge.loadgen.phase import Observer
 from jetgauge.loadgen.profile import load_profile
+from jetgauge.loadgen.safety import BLIND_SECONDS
 from jetgauge.model.reading import Board, Reading
 from jetgauge.runs import load as bench
 from jetgauge.sampling.sampler import open_sampler
-from jetgauge.views.load import describe
+from jetgauge.views.load import render_peaks
 from jetgauge.views.plots import plot_roofline
 from support import boards
 from support.exporter import parse_metrics
@@ -170,7 +173,6 @@ def test_a_demo_bench_has_rated_figures_only(tmp_path):
 
 def test_bench_measures_what_the_chip_allows(device, monkeypatch):
     monkeypatch.setitem(bench._WARM_UP_SECONDS, False, 0.1)
-    monkeypatch.setattr(Observer, "LAG_SECONDS", 0)
     monkeypatch.setattr("jetgauge.loadgen.phase.BUSY_TOLERANCE", 1)  # for a crowded machine
     device.capability = 72
     board = Readings(Reading(board=Board(module="Jetson Xavier NX"), board_power_watts=10))
@@ -180,7 +182,7 @@ def test_bench_measures_what_the_chip_allows(device, monkeypatch):
     assert (reasons(result), len(result.peaks), len(result.notes)) == ([], 10, 2)
     best = max(result.peak(name).bytes_per_second for name in ("read", "copy", "triad"))
     assert result.models[0].tokens_per_second == best / 1e9
-    assert "Of rated" in describe(result)
+    assert "Of rated" in render_peaks(result)
     legend = [text.get_text() for text in plot_roofline(result).axes[0].get_legend().get_texts()]
     assert (len(legend), legend[-1]) == (6, "rated, fastest mode: 852 GFLOP/s fp32, 59.7 GB/s")
 
@@ -200,3 +202,57 @@ def test_a_closed_error_pipe_costs_neither_the_result_nor_the_exit_status(tmp_pa
         process.stderr.close()
         assert json.load(process.stdout)["phases"]
         assert process.wait(60) == 0
+
+
+@pytest.mark.parametrize("command", ["load cpu --duration 1", "lab", "bench", "doctor --load"])
+@pytest.mark.parametrize("source", ["url", "capture", "copy"])
+def test_a_load_is_refused_while_the_figures_would_be_another_machines(tmp_path, command, source):
+    root = boards.build("orin-nano", tmp_path)
+    jetgauge("capture", "--root", root, "-o", "c.json", check=True)
+    boards.put(root, "/proc/uptime", "12.50 40.00")
+    options = {
+        "url": ["--source", "http://127.0.0.1:1"],
+        "capture": ["--root", "c.json"],
+        "copy": ["--root", root],
+    }
+    result = jetgauge(*command.split(), *options[source])
+    assert (result.returncode, result.stdout, "does not show this machine" in result.stderr) == (1, "", True)
+
+
+def test_a_hang_up_keeps_the_result_and_the_files():
+    command = [*JETGAUGE, "load", "low", "--demo", "--json", "-o", "run.csv", "--report", "run.html"]
+    with running(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stderr.readline()
+        time.sleep(1.5)
+        for _ in range(2):  # from the shell, and from the kernel
+            process.send_signal(signal.SIGHUP)
+            time.sleep(0.02)
+        result = json.loads(process.communicate(timeout=60)[0])
+    saved = json.loads(jetgauge("analyze", "run.csv", "--json").stdout)
+    assert (process.returncode, result["failures"][0]["reason"]) == (1, "interrupted")
+    assert [saved[key] for key in ("exit_status", "energy_joules")] == [1, result["energy_joules"]]
+    assert "jetgauge load low" in Path("run.html").read_text()
+
+
+@pytest.mark.once
+def test_a_suspended_load_goes_on_where_it_was():
+    command = [*JETGAUGE, "load", "low", "--demo", "--duration", "3", "--json"]
+    with running(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stderr.readline()
+        time.sleep(1)
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(BLIND_SECONDS + 1)
+        process.send_signal(signal.SIGCONT)
+        result = json.loads(process.communicate(timeout=60)[0])
+    assert (result["failures"], result["phases"][0]["seconds"]) == ([], pytest.approx(3, abs=0.5))
+    assert "suspended for 11 s" in str(result["notes"])
+
+
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&-"])
+@pytest.mark.parametrize(
+    "command",
+    ["load low --duration 0.3 --listen 127.0.0.1:0", pytest.param("doctor --load", marks=pytest.mark.once)],
+)
+def test_an_unwritable_standard_error_stops_nothing(command, redirection):
+    script = f"{shlex.join(JETGAUGE)} {command} --demo --json {redirection}"
+    assert json.loads(subprocess.check_output(["sh", "-c", script]))["simulated"]

@@ -11,18 +11,22 @@ from jetgauge.loadgen.catalog import KINDS
 from jetgauge.loadgen.gpu import open_session, workload
 from jetgauge.loadgen.gpu.products import square_ladder
 from jetgauge.loadgen.pacer import WorkPacer
-from jetgauge.loadgen.phase import Observer, judge_phase, watts_of
+from jetgauge.loadgen.phase import judge_phase
 from jetgauge.loadgen.profile import Phase, Profile
 from jetgauge.loadgen.result import LoadAbortedError, PhaseResult
-from jetgauge.loadgen.runner import Progress, open_load, run_profile
+from jetgauge.loadgen.runner import Progress, open_load
 from jetgauge.loadgen.safety import MIB, Guard, reserve_bytes
+from jetgauge.model import quantities as q
 from jetgauge.model.reading import Gpu, Memory, Reading, Temperature
+from jetgauge.runs.load import Loaded
+from jetgauge.runs.run import Run
 from jetgauge.sampling.sampler import open_sampler
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.views.load import summarize
+from jetgauge.views import load as view
 from support import boards
 from support.emulated_gpu import EmulatedDevice
-from support.loads import GPU_WORKLOADS, Readings, one_phase, reasons
+from support.loads import GPU_WORKLOADS, Readings, one_phase, reasons, run_profile
+from support.traces import trace_at
 
 GIB = 1024 * MIB
 
@@ -30,6 +34,10 @@ GIB = 1024 * MIB
 def run(profile, device, sampler=None, **options):
     with open_load(profile, sampler or Readings(), device=device) as load:
         return load.run(**options)
+
+
+def summarize(result):
+    return view.summarize(Loaded(Run(trace_at([], {})), result))
 
 
 def system_memory(monkeypatch, available, total):
@@ -58,27 +66,33 @@ def test_a_run_reports_each_phase_and_frees_its_memory(device):
 
 
 def test_work_per_joule_uses_the_boards_power(emulated, monkeypatch):
-    monkeypatch.setattr(Observer, "LAG_SECONDS", 0)
-    (phase,) = run(one_phase("fma", 0.5), emulated, Readings(Reading(board_power_watts=8))).phases
+    monkeypatch.setattr("jetgauge.runs.load.LAG_SECONDS", 0)
+    board = Readings(Reading(gpus={"0": Gpu(utilization_ratio=0.01)}, board_power_watts=8))
+    (phase,) = run_profile(one_phase("fma", 0.5), board, device=emulated).phases
     assert (phase.watts, phase.operations_per_joule) == pytest.approx((8, phase.operations_per_second / 8))
 
 
 def test_the_phase_before_does_not_show_in_power_or_throttling():
-    before = Reading(
-        gpus={"0": Gpu(power_watts=700, throttled={"power": True})}, overcurrent_events={"oc3": 4}
-    )
-    during = Reading(
-        gpus={"0": Gpu(power_watts=300, throttled={"power": False})}, overcurrent_events={"oc3": 5}
-    )
-    observer = Observer(before)
-    observer.add(before, 1.5)
-    assert (observer.watts.value, observer.throttling) == (None, None)
-    observer.add(during, 1.5)
-    assert (observer.watts.value, observer.throttling) == (300, ["over-current (oc3)"])
+    def card(watts, events):
+        gpu = Gpu(utilization_ratio=0.5, power_watts=watts, throttled={"power": watts > 500})
+        return Reading(gpus={"0": gpu}, overcurrent_events={"oc3": events})
+
+    board = Readings(card(700, 4))
+    threading.Timer(1.4, setattr, (board, "reading", card(300, 5))).start()
+    phases = [Phase("idle", 0.5), Phase("idle", 3.6)]
+    brief, long = run_profile(Profile("p", phases), board).phases
+    assert (brief.watts, brief.throttling) == (None, None)
+    assert (long.watts, long.throttling) == (300, ["over-current (oc3)"])
 
 
-def test_another_cards_power_is_not_taken_for_ours():
-    assert watts_of(Reading(gpus={"0": Gpu(power_watts=70), "1": Gpu(power_watts=700)})) is None
+@pytest.mark.parametrize(("address", "watts"), [("0000:17:00.0", 700), ("0000:99:00.0", None)])
+def test_of_several_cards_the_loaded_one_is_known_by_its_address(emulated, monkeypatch, address, watts):
+    monkeypatch.setattr("jetgauge.runs.load.LAG_SECONDS", 0)
+    cards = {"0": Gpu(address="0000:03:00.0", power_watts=70), "1": Gpu(address=address, power_watts=700)}
+    for card in cards.values():
+        card.utilization_ratio = 0.0
+    (phase,) = run_profile(one_phase("fma"), Readings(Reading(gpus=cards)), device=emulated).phases
+    assert phase.watts == watts
 
 
 @pytest.mark.parametrize(("before", "notes"), [(0.4, 1), (0.01, 0), (None, 0)])
@@ -190,7 +204,7 @@ def test_a_container_sees_all_that_the_guard_needs_with_no_exporter(tmp_path, bo
     assert inside.board.model is None
     assert inside.temperatures == on_host.temperatures != {}
     assert inside.memory.available_bytes == on_host.memory.available_bytes > 0
-    assert watts_of(inside) == watts_of(on_host) > 0
+    assert q.POWER.of(inside, "0") == q.POWER.of(on_host, "0") > 0
 
 
 @pytest.mark.parametrize(
@@ -207,7 +221,8 @@ def test_a_container_sees_all_that_the_guard_needs_with_no_exporter(tmp_path, bo
 def test_the_guards_other_reasons(reading, reason):
     guard = Guard(None, holds_shared_memory=True)
     guard.check(warm(50), 0)
-    guard.check(Reading(), 5)
+    for second in range(1, 11):
+        guard.check(Reading(), second)
     with pytest.raises(LoadAbortedError) as raised:
         guard.check(reading, 11)
     assert raised.value.failure.reason == reason

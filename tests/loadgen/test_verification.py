@@ -10,8 +10,8 @@ from jetgauge.loadgen.cpu import CpuLoad
 from jetgauge.loadgen.gpu import open_session
 from jetgauge.loadgen.gpu.products import PRECISIONS, Product, as_float64
 from jetgauge.loadgen.gpu.workload import Workload
-from jetgauge.loadgen.runner import open_load, run_profile
-from support.loads import GPU_WORKLOADS, Readings, one_phase, reasons
+from jetgauge.loadgen.runner import open_load
+from support.loads import GPU_WORKLOADS, Readings, one_phase, reasons, run_profile
 
 PRODUCTS = [name for name in GPU_WORKLOADS if KINDS[name].code.startswith("products:")]
 CHECKED_BY_NEXT_PASS = [name for name in GPU_WORKLOADS if KINDS[name].code.startswith("streams:")]

@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 
@@ -46,6 +47,8 @@ def test_a_converted_log_is_the_labs_file_and_is_judged_alike(folder):
         ["19.0", "99.0", "612", "60.0"],
     ]
     assert (folder / "out/GPUMetrics.png").read_bytes().startswith(b"\x89PNG")
+    assert analyzed(folder, "out/GPUMetrics.csv") == {**first, "file": "out/GPUMetrics.csv"}
+    (folder / "out/GPUMetrics.json").unlink()
     assert analyzed(folder, "out/GPUMetrics.csv") == {**first, "file": "out/GPUMetrics.csv", "notes": []}
 
 
@@ -53,7 +56,7 @@ def test_the_log_is_never_replaced_by_its_conversion(folder):
     log = (folder / "slow.log").read_text()
     result = jetgauge("analyze", "slow.log", "--output", folder / "slow.log", cwd=folder)
     assert (result.returncode, (folder / "slow.log").read_text()) == (1, log)
-    assert "the log itself" in result.stderr
+    assert "is an input" in result.stderr
 
 
 def test_two_logs_give_a_table_and_a_plot(folder):
@@ -101,3 +104,51 @@ def test_a_logs_text_cannot_drive_the_terminal(folder):
     printed = subprocess.run([*JETGAUGE, "analyze", "odd.csv"], cwd=folder, capture_output=True).stdout
     assert b"title" in printed
     assert b"\x1b" not in printed
+
+
+def test_a_log_on_standard_input_is_not_replaced(folder):
+    log = (folder / "slow.log").read_text()
+    with (folder / "slow.log").open() as file:
+        result = jetgauge("analyze", "-", "-o", "slow.log", "--overwrite", stdin=file)
+    assert (result.returncode, (folder / "slow.log").read_text()) == (1, log)
+
+
+def test_a_log_with_two_rates_is_judged_by_time(folder):
+    slow = [tegrastats_line(second=n, emc=80, mw=20_000) for n in range(120)]
+    fast = [tegrastats_line(second=120 + n // 10, emc=20, mw=10_000) for n in range(200)]
+    (folder / "two.log").write_text(text_of(slow + fast))
+    result = analyzed(folder, "two.log")
+    assert (result["verdict"], result["gaps"]) == ("memory-bound", [])
+    assert (result["seconds"], result["energy_joules"]) == pytest.approx((140, 2600), rel=0.005)
+    assert [phase["end_seconds"] for phase in result["phases"]] == pytest.approx([120, 140], abs=1)
+
+
+@pytest.mark.parametrize(("steps", "seconds"), [([0.005] * 7 + [0.03], 0.52), ([0.001] * 8, 0.064)])
+def test_jitter_and_very_fast_logging_make_no_gaps(folder, steps, seconds):
+    times = itertools.accumulate([0, *steps * 8])
+    rows = [nvidia_smi_line(round(time, 3), watts=200) for time in times][:-1]
+    (folder / "fast.csv").write_text(text_of([NVIDIA_SMI_HEADER, *rows]))
+    result = analyzed(folder, "fast.csv")
+    assert (result["gaps"], result["energy_joules"]) == ([], pytest.approx(200 * seconds, rel=0.05))
+
+
+def test_a_report_is_written_for_any_log(folder):
+    jetgauge("analyze", "two.csv", "--report", "r.html", check=True)
+    page = (folder / "r.html").read_text()
+    assert (page.count("<img"), "gpu-bound" in page, "<script" in page) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda text: text.replace('"version": 1', '"version": 2'), "Upgrade jetgauge"),
+        (lambda text: text[:-200], "is damaged"),
+        (lambda text: text.replace('"times":[0.0,', '"times":['), "differ in length"),
+    ],
+)
+def test_a_saved_run_that_cannot_be_opened_says_why(folder, edit, message):
+    jetgauge("analyze", "slow.log", "-o", "run.csv", check=True)
+    (folder / "run.json").write_text(edit((folder / "run.json").read_text()))
+    for name in ("run.csv", "run.json"):
+        result = jetgauge("analyze", name)
+        assert (result.returncode, message in result.stderr) == (1, True)

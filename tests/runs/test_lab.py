@@ -3,23 +3,27 @@ import json
 import os
 import signal
 import subprocess
+import threading
 import time
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 
-from jetgauge.diagnosis.verdict import judge, settled_by_rates, shares_of_peaks
+from jetgauge.diagnosis.verdict import shares_of_peaks
 from jetgauge.loadgen.result import Failure, LoadResult, PhaseResult
 from jetgauge.model.modules import module_named
-from jetgauge.model.trace import Quantity, Trace
 from jetgauge.runs import lab
 from jetgauge.sampling.sampler import open_sampler
+from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.files import Writer
 from jetgauge.views import lab as lab_report
+from jetgauge.views.saving import Saver
 from support.boards import build, gpu_folder, put
-from support.processes import JETGAUGE, jetgauge, running, wait_for
+from support.processes import JETGAUGE, REPOSITORY, jetgauge, running, wait_for
 
-LAB_FILES = {"GPUMetrics.csv", "GPUMetrics.png", "GPUMetricsLoad.csv", "GPUMetricsLoad.png", "GPUReport.html"}
+IDLE_FILES = {"GPUMetrics.csv", "GPUMetrics.png", "GPUMetrics.json", "GPUReport.html"}
+LAB_FILES = {*IDLE_FILES, "GPUMetricsLoad.csv", "GPUMetricsLoad.png", "GPUMetricsLoad.json"}
 
 
 def place(folder):
@@ -53,6 +57,7 @@ class Page(HTMLParser):
 def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lab")
     (folder / "logs/demo").mkdir(parents=True)
+    (folder / "reflection.txt").write_text("Platform:\nGPU name:\n")
     for name in ("GPUMetrics.csv", "GPUMetricsMemory.csv"):
         (folder / "logs/demo" / name).write_text("earlier")
     result = jetgauge("lab", "--demo", "--duration", "9", "--interval", "0.5", **place(folder))
@@ -81,10 +86,11 @@ def test_the_summary_has_what_a_write_up_needs(demo):
     assert (float(idle), float(load)) == (0, pytest.approx(mean, abs=0.051))
 
 
-def test_analyze_quotes_the_verdict_that_the_four_columns_cannot_repeat(demo):
-    told = " ".join(jetgauge("analyze", demo[0] / "GPUMetricsLoad.csv").stdout.split())
-    assert "Verdict: undetermined" in told
-    assert "gpu-bound. The GPU was busy" in told
+def test_analyze_gives_the_labs_verdict_from_the_four_columns(demo, tmp_path):
+    assert "Verdict: gpu-bound" in jetgauge("analyze", demo[0] / "GPUMetricsLoad.csv").stdout
+    for name, verdict in (("GPUMetricsLoad.csv", "undetermined"), ("GPUMetricsLoad.png", "gpu-bound")):
+        (tmp_path / name).write_bytes((demo[0] / name).read_bytes())  # as a student hands them in
+        assert f"Verdict: {verdict}" in jetgauge("analyze", "GPUMetricsLoad.csv").stdout
 
 
 def test_the_report_is_self_contained(demo):
@@ -95,7 +101,7 @@ def test_the_report_is_self_contained(demo):
 
 
 def test_all_earlier_files_are_moved_aside(demo):
-    earlier = names_in(demo[0]) - LAB_FILES
+    earlier = names_in(demo[0]) - LAB_FILES - {"reflection.txt"}
     assert names_in(demo[0]) >= LAB_FILES
     assert [(demo[0] / name).read_text() for name in earlier] == ["earlier"] * 2
     assert len({name.split(".")[1] for name in earlier}) == 1
@@ -104,7 +110,7 @@ def test_all_earlier_files_are_moved_aside(demo):
 @pytest.mark.parametrize(
     ("step", "number", "files"),
     [
-        ("Idle", signal.SIGINT, {"GPUMetrics.csv", "GPUMetrics.png", "GPUReport.html"}),
+        ("Idle", signal.SIGINT, IDLE_FILES),
         ("Load", signal.SIGHUP, LAB_FILES),
     ],
 )
@@ -141,6 +147,7 @@ class CountingLoad:
     """Stands in for the GPU: it sets the tree's load file, and reports the rates of an Orin Nano."""
 
     def __init__(self, profile, root, *, busy=999, failures=()):
+        self.gpu = "0"
         self.profile, self._root, self._busy, self._failures = profile, root, busy, list(failures)
 
     def __enter__(self):
@@ -150,10 +157,13 @@ class CountingLoad:
     def __exit__(self, *exception):
         pass
 
-    def run(self, stop):
+    def run(self, *_):
+        time.sleep(self.profile.seconds)
         name = self.profile.name
         rates = {"bytes_per_second": 88e9} if name == "memory" else {"operations_per_second": 1.8e12}
-        phase = PhaseResult(name, self.profile.phases[1].workload, 1, **rates)
+        phase = PhaseResult(
+            name, self.profile.phases[1].workload, 1, precision=None if name == "memory" else "fp32", **rates
+        )
         return LoadResult(name, "", False, not self._failures, 0, [phase], self._failures, [])
 
 
@@ -162,19 +172,23 @@ def run_without_root(tmp_path, monkeypatch, **load):
     put(root, "/etc/nvpmodel.conf", "< POWER_MODEL ID=1 NAME=<script&amp; >")
     put(root, gpu_folder("orin-nano") + "/devfreq/17000000.gpu/cur_freq", 918_000_000)
     monkeypatch.setattr(lab, "open_load", lambda profile, *_, **__: CountingLoad(profile, root, **load))
-    plan = lab.Plan(tmp_path / "logs", 1.2, 0.2, "0", contrast=True, all_columns=False, demo=False)
+    folder = lab_report.Folder(tmp_path / "logs", None, Saver(Writer(print)), print)
+    outcome = lab.Outcome(folder.save)
     put(root, gpu_folder("orin-nano") + "/load", load.get("busy", 999))
     with open_sampler("kernel", root, interval_seconds=0.2) as sampler:
-        return lab.run_lab(sampler, plan, print, lab_report.write_report)
+        lab.run_lab(
+            sampler, lab.Plan(1.2, 0.2, None, contrast=True, demo=False), outcome, threading.Event(), print
+        )
+    return outcome, folder.files, folder.finish(outcome)
 
 
 def test_the_contrast_needs_no_root_on_an_orin(tmp_path, monkeypatch):
     outcome = run_without_root(tmp_path, monkeypatch)
-    result = lab_report.summary_json(outcome)
+    result = lab_report.summary_json(*outcome)
     assert (result["compute"]["verdict"], result["memory"]["verdict"]) == ("gpu-bound", "memory-bound")
     assert "memory_bandwidth_percent" not in result["memory"]["means"]
-    page = Page(outcome.report)
-    for text in (lab_report.summary_text(outcome), page.text):
+    page = Page(outcome[2])
+    for text in (lab_report.summary_text(*outcome), page.text):
         assert "1.80 TFLOP/s (96% of peak)" in text  # at this mode's 918 MHz
         assert "88.0 GB/s (86% of peak)" in text
         assert "Another program was using the GPU" in text
@@ -187,7 +201,7 @@ def test_the_contrast_needs_no_root_on_an_orin(tmp_path, monkeypatch):
     [({"busy": 0}, "stayed idle"), ({"failures": [Failure("too-hot", "Too hot.")]}, "Too hot.")],
 )
 def test_a_load_that_fails_ends_the_lab_and_keeps_its_files(tmp_path, monkeypatch, load, problem):
-    (found,) = run_without_root(tmp_path, monkeypatch, **load).problems
+    (found,) = run_without_root(tmp_path, monkeypatch, **load)[0].problems
     assert problem in found
     assert names_in(tmp_path / "logs") == LAB_FILES
 
@@ -195,14 +209,36 @@ def test_a_load_that_fails_ends_the_lab_and_keeps_its_files(tmp_path, monkeypatc
 def test_a_recording_that_cannot_be_saved_is_kept_elsewhere(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     (tmp_path / "logs/GPUMetricsLoad.png").mkdir(parents=True)
-    (problem,) = run_without_root(tmp_path, monkeypatch).problems
+    with pytest.raises(JetgaugeError) as problem:
+        run_without_root(tmp_path, monkeypatch)
     (kept,) = tmp_path.glob("jetgauge-*/GPUMetricsLoad.csv")
-    assert str(kept) in problem
+    assert str(kept) in str(problem.value)
     assert "99.9" in [row["gpuUtil"] for row in rows_of(kept)]
 
 
 @pytest.mark.parametrize(("flops", "bytes_per_second"), [(0.2e12, 0), (0, 20e9), (1.2e12, 60e9)])
 def test_rates_far_from_one_peak_decide_nothing(flops, bytes_per_second):
-    busy = judge(Trace(np.arange(9.0), {Quantity.GPU_UTILIZATION: np.ones(9)}))
     shares = shares_of_peaks(module_named("Jetson Orin Nano 8GB"), flops, bytes_per_second, None, None)
-    assert str(settled_by_rates(busy, shares).verdict) == "undetermined"
+    assert shares.ruling is None
+
+
+def test_the_reflection_gets_its_blank_figures_and_keeps_every_byte_of_the_students(tmp_path, monkeypatch):
+    template = (REPOSITORY / "reflection.txt").read_bytes().replace(b"\n", b"\r\n")
+    written = template.replace(b"GPU name:", b"GPU name: mine").replace(
+        b"Platform:", b"Platform:\r\n  my Orin"
+    )
+    written += b"Caf\xe9: what I think.\r\n"
+    (tmp_path / "reflection.txt").write_bytes(written)
+    run_without_root(tmp_path, monkeypatch)
+    before, after = written.split(b"\r\n"), (tmp_path / "reflection.txt").read_bytes().split(b"\r\n")
+    changed = {old: new[len(old) :] for old, new in zip(before, after) if old != new}
+    assert (len(before), len(changed)) == (len(after), 5)
+    assert (changed[b"Maximum GPU frequency:"], changed[b"Idle average GPU utilization:"]) == (
+        b" 918 MHz",
+        b" 99.9%",
+    )
+
+
+def test_simulated_figures_go_into_a_copy_of_the_reflection(demo):
+    assert (demo[0].parents[1] / "reflection.txt").read_text() == "Platform:\nGPU name:\n"
+    assert (demo[0] / "reflection.txt").read_text().count("(simulated)\n") == 2

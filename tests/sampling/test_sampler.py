@@ -1,5 +1,6 @@
 import copy
 import os
+import socket
 import threading
 import time
 from contextlib import closing
@@ -152,7 +153,7 @@ def test_nvml_is_believed_on_thor_only_and_only_of_its_own_gpu(
     tmp_path, monkeypatch, board, integrated, load
 ):
     nvml = Scripted(Reading(gpus={"0": Gpu(integrated=integrated, utilization_ratio=0.6)}))
-    monkeypatch.setattr(choice, "_nvml", lambda root: nvml)
+    monkeypatch.setattr(choice, "_nvml", lambda *_: nvml)
     root = build(board, tmp_path)
     if board != "thor":
         put(root, f"{gpu_folder(board)}/load", "")
@@ -194,3 +195,16 @@ def test_auto_borrows_nothing_from_a_demo_and_does_not_miss_an_exporter(monkeypa
         for address in (demo.url, f"127.0.0.1:{free_port()}"):
             monkeypatch.setenv("JETGAUGE_EXPORTER", address)
             assert "exporter" not in read(Path("/"), "auto").sources
+
+
+def test_the_exporters_variable_with_no_port_means_the_exporters_own(monkeypatch):
+    asked = []
+
+    def refuse(address, *_):
+        asked.append(address)
+        raise ConnectionRefusedError
+
+    monkeypatch.setattr(socket, "create_connection", refuse)
+    monkeypatch.setenv("JETGAUGE_EXPORTER", "localhost")
+    with open_sampler():
+        assert wait_for(lambda: asked)[0] == ("localhost", 9810)

@@ -27,6 +27,7 @@ def comparable(reading):
     """Without what depends on the time, and what a capture scrubs."""
     plain = msgspec.to_builtins(reading)
     del plain["time"], plain["sources"]
+    plain.pop("board_energy_age_seconds", None)
     for key in ("busy_seconds", "observed_seconds"):
         plain["gpus"]["0"].pop(key, None)
     plain["processes"] = [(p.pid, p.gpu_memory_bytes, bool(p.container)) for p in reading.processes]
@@ -58,9 +59,9 @@ def test_nothing_of_the_owners_is_left(tmp_path):
 
 def test_the_command_keeps_an_earlier_capture(tmp_path):
     root = build("orin-nano", tmp_path)
-    for _ in range(2):
+    for is_second in (False, True):
         result = jetgauge("capture", "--root", root, cwd=tmp_path)
-        assert (result.returncode, result.stderr) == (0, "")
+        assert (result.returncode, "is kept as" in result.stderr) == (0, is_second)
     assert len(list(tmp_path.glob("jetgauge-capture*.json"))) == 2
     assert read(tmp_path / "jetgauge-capture.json").board_power_watts == 12
 

@@ -23,6 +23,8 @@ LOAD, UP = "gpu_utilization_ratio{gpu=0}", "source_up{source=jtop}"
 OWN_VERSION = ".".join(installed_version("jetson-stats").split(".")[:2])
 # What jtop gets wrong, does not read, or reads only on an arm64 host; and what depends on the moment.
 NOT_COMPARED = (
+    "board_energy_age",
+    "gpu_frequency_mode_max",
     *("memory_bandwidth_", "memory_frequency_max", "memory_largest_", "engine_"),
     *("memory_available", "temperature_throttle", "temperature_critical", "thermal_", "overcurrent_"),
     *("board_info", "gpu_info", "clocks_pinned"),
@@ -133,7 +135,7 @@ def test_values_go_with_the_service_and_return_with_it(service, fault, cure):
             "source_up",
             "source_age_seconds",
         }
-        assert "systemctl" in exporter.reading()["sources"]["jtop"]["problem"]
+        assert "systemctl" in exporter.reading()["sources"]["jtop"]["fix"]
         put(service.tree, f"{gpu_folder('agx-orin')}/load", 250)
         getattr(service, cure)()
         wait_for(lambda: exporter.metrics().get(LOAD) == 0.25, 15)

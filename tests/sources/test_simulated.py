@@ -74,7 +74,7 @@ def test_demands_add_up_to_no_more_than_the_board_has():
         one.set(0.25, 0.75)
         other.set(0.5, 0.75)
         nonsense.set(float("nan"), -3)
-        assert total_demand(demo_root()) == (0.75, 1.0)
+        assert total_demand(demo_root()) == (0.75, 1.0, [os.getpid()] * 2)
 
 
 def test_a_second_process_joins_the_board_and_takes_over_from_the_first():

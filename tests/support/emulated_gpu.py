@@ -46,6 +46,7 @@ class EmulatedDevice:
         self._library, self._free_bytes = library, free_bytes
         self.capability, self.integrated = capability, integrated
         self._arrays = {}
+        self.address = "0000:17:00.0"
         self.peak_bytes = self.largest_allocation = 0
 
     def kernel(self, name):

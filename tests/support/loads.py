@@ -7,7 +7,9 @@ import pytest
 from jetgauge.loadgen.catalog import KINDS
 from jetgauge.loadgen.gpu.cuda import Device
 from jetgauge.loadgen.profile import Phase, Profile
+from jetgauge.loadgen.runner import open_load
 from jetgauge.model.reading import Reading
+from jetgauge.runs.load import run_load
 from jetgauge.support.errors import JetgaugeError
 
 GPU_WORKLOADS = [kind.name for kind in KINDS.values() if kind.code]
@@ -40,6 +42,16 @@ class Readings:
     def latest(self):
         return self.reading
 
+    now = latest
+
+    def refresh(self):
+        pass
+
 
 def reasons(result):
     return [failure.reason for failure in result.failures]
+
+
+def run_profile(profile, sampler, **options):
+    with open_load(profile, sampler, **options) as load:
+        return run_load(load, sampler).result

@@ -5,11 +5,13 @@ The H100's figures are of the size that one gives. A key that a card lacks is NO
 
 import ctypes
 import sys
+import time
 from collections import Counter
 
 import pynvml
 
 GIB = 1 << 30
+COUNTED_WATTS = 300
 
 
 def h100(**changes):
@@ -31,6 +33,13 @@ def h100(**changes):
         "gpm": {2: 95.0, 5: 91.0, 12: 2.5, 10: 30.0},
         **changes,
     }
+
+
+def counting():
+    """Its energy counter steps ten times a second, and its power figure still shows idle."""
+    return h100(
+        PowerUsage=70_000, TotalEnergyConsumption=lambda: int(time.monotonic() * 10) * COUNTED_WATTS * 100
+    )
 
 
 def thor(**changes):
@@ -84,7 +93,7 @@ class Library:
         card, key = self._card(handle), name[len("nvmlDeviceGet") :]
         if "error" in card or key not in card:
             return card.get("error", pynvml.NVML_ERROR_NOT_SUPPORTED)
-        answer = card[key]
+        answer = card[key]() if callable(card[key]) else card[key]
         if "Processes" in key:
             return _list_processes(answer, *rest)
         if isinstance(rest[0], ctypes.Structure):
@@ -126,5 +135,10 @@ if __name__ == "__main__":
     sys.path.pop(0)  # this folder's module names would hide installed packages
     from jetgauge.cli.main import main
 
-    install([{"h100": h100, "thor": thor, "orin": orin}[kind]() for kind in sys.argv.pop(1).split(",")])
+    install(
+        [
+            {"h100": h100, "thor": thor, "orin": orin, "counting": counting}[kind]()
+            for kind in sys.argv.pop(1).split(",")
+        ]
+    )
     main()

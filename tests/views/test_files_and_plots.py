@@ -1,32 +1,38 @@
 import resource
 import signal
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from jetgauge.model.columns import ALL_HEADERS, COLUMNS, as_written
+from jetgauge.model import quantities as q
 from jetgauge.model.metrics import BY_SHORT_NAME
-from jetgauge.model.trace import Quantity, Trace
-from jetgauge.runs.saved import with_provenance
+from jetgauge.runs.analyze import read_runs
+from jetgauge.runs.run import Run
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.traces.quantities import ALL_METRICS
-from jetgauge.views.plots import plot_comparison, plot_trace, write_png
-from jetgauge.views.saving import save
+from jetgauge.support.files import Writer
+from jetgauge.traces.logs import Hints
+from jetgauge.traces.resampler import METRICS
+from jetgauge.views.plots import plot_comparison, plot_details, plot_trace, png
+from jetgauge.views.saving import Saver
 from support.histories import columns
 from support.processes import REPOSITORY
+from support.traces import trace_at
 
 
 def trace_of(shares, times=None, hertz=510e6, most=1020e6, **facts):
     shares = np.array(shares, dtype=float)
     series = {
-        Quantity.GPU_UTILIZATION: shares,
-        Quantity.GPU_FREQUENCY: np.full(len(shares), hertz),
-        Quantity.GPU_FREQUENCY_MAX: np.full(len(shares), most),
+        q.GPU_UTILIZATION: shares,
+        q.GPU_FREQUENCY: np.full(len(shares), hertz),
+        q.GPU_FREQUENCY_MAX: np.full(len(shares), most),
     }
-    return Trace(np.array(range(len(shares)) if times is None else times, dtype=float), series, **facts)
+    return trace_at(range(len(shares)) if times is None else times, series, **facts)
+
+
+def save(trace, path, all_columns=False):
+    return Saver(Writer(print), all_columns).save(Run(trace), path)
 
 
 def legend(axes):
@@ -34,21 +40,22 @@ def legend(axes):
 
 
 def test_every_quantity_has_one_column_and_every_column_is_documented():
-    assert sorted(column.quantity.name for column in COLUMNS) == sorted(Quantity.__members__)
-    assert set(ALL_METRICS) <= set(BY_SHORT_NAME)
-    manual = (REPOSITORY / "docs" / "export.md").read_text()
-    assert [header for header in ALL_HEADERS if f"`{header}`" not in manual] == []
+    assert len({quantity.key for quantity in q.QUANTITIES}) == len(q.QUANTITIES)
+    assert len(set(q.ALL_HEADERS)) == len(q.ALL_HEADERS)
+    assert set(METRICS) <= set(BY_SHORT_NAME)
+    manual = (REPOSITORY / "docs" / "metrics.md").read_text()
+    assert [header for header in q.ALL_HEADERS if f"`{header}`" not in manual] == []
 
 
 def test_the_file_holds_exactly_the_values_that_a_live_verdict_sees():
     random = np.random.default_rng(1)
-    series = {column.quantity: random.uniform(0, 90, 25_000) / column.scale for column in COLUMNS}
-    trace = Trace(np.arange(25_000) / 10, series)
+    series = {column: random.uniform(0, 90, 25_000) / column.unit.scale for column in q.COLUMNS}
+    trace = trace_at(np.arange(25_000) / 10, series)
     save(trace, Path("a.csv"), all_columns=True)
     cells = columns("a.csv")
-    for column in COLUMNS:
+    for column in q.COLUMNS:
         np.testing.assert_array_equal(
-            np.array(cells[column.header]) / column.scale, as_written(trace)[column.quantity]
+            np.array(cells[column.header]) / column.unit.scale, trace.as_written()[column]
         )
     assert cells["timestamp"] == list(trace.times)
 
@@ -60,22 +67,27 @@ def test_a_full_disk_keeps_the_earlier_files():
     resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))  # the CSV fits, and the plot does not
     try:
         with pytest.raises(JetgaugeError, match=r"Cannot write a\.csv"):
-            save(trace_of([0.9]), Path("a.csv"), keep_earlier=True)
+            save(trace_of([0.9]), Path("a.csv"))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-def test_four_columns_are_known_as_simulated_while_their_own_plot_is_beside_them():
-    path, bare = Path("a.csv"), trace_of([0.5])
-    save(replace(bare, platform="板 (simulated)", power_mode="25W"), path)
-    assert with_provenance(bare, path).simulated
-    assert with_provenance(bare, path).power_mode == "25W"
-    path.write_text(path.read_text().replace("50.0", "60.0"))
-    assert with_provenance(bare, path) is bare
-    Path("a.png").write_text("not a picture")
-    assert with_provenance(bare, path) is bare
+def test_four_columns_are_known_as_simulated_while_their_own_json_or_plot_is_beside_them():
+    def subject():
+        (run,) = read_runs(files.csv, Hints())
+        return run.trace.subject.platform, run.trace.subject.power_mode
+
+    files = save(trace_of([0.5], name="板", simulated=True, power_mode="25W"), Path("a.csv"))
+    assert subject() == ("板 (simulated)", "25W")
+    files.json.write_text('{"somebody": "else\'s"}')
+    files.csv.write_bytes(files.csv.read_bytes().replace(b"\n", b"\r\n"))  # as git does on Windows
+    assert subject() == ("板 (simulated)", "25W")
+    files.csv.write_text(files.csv.read_text().replace("50.0", "60.0"))
+    assert subject() == ("unknown platform", None)
+    files.plot.write_text("not a picture")
+    assert subject() == ("unknown platform", None)
 
 
 def test_names_that_differ_after_a_dot_get_a_plot_each():
@@ -84,7 +96,7 @@ def test_names_that_differ_after_a_dot_get_a_plot_each():
 
 
 def test_the_plot_is_the_one_that_the_lab_asks_for():
-    figure = plot_trace(trace_of([0, 0.9, 0.9], platform="Jetson Orin Nano 8GB"))
+    figure = plot_trace(trace_of([0, 0.9, 0.9], name="Jetson Orin Nano 8GB"))
     upper, lower = figure.axes
     assert list(figure.get_size_inches()) == [12, 8]
     assert figure.texts[0].get_text() == "GPU Performance - Jetson Orin Nano 8GB"
@@ -106,7 +118,7 @@ def test_one_busy_second_in_an_idle_day_is_drawn_at_its_full_height():
     shares = np.zeros(86_400)
     shares[40_001] = 0.8
     figure = plot_trace(trace_of(shares))
-    write_png(figure, Path("day.png"))
+    Path("day.png").write_bytes(png(figure))
     pixels = np.asarray(Image.open("day.png").convert("RGB"), dtype=int)
     box = figure.axes[0].get_position()
     top, bottom = (round((1 - edge) * len(pixels)) for edge in (box.y1, box.y0))
@@ -123,8 +135,29 @@ def test_a_missing_clock_is_said_and_one_without_a_ceiling_is_shown_in_megahertz
 
 
 def test_names_in_a_comparison_stay_text():
-    figure = plot_comparison(
-        trace_of([0.2] * 3, platform=r"$\bad$"), trace_of([0.6] * 9), (r"_$\x$.csv", "b")
-    )
-    write_png(figure, Path("both.png"))
+    figure = plot_comparison(trace_of([0.2] * 3, name=r"$\bad$"), trace_of([0.6] * 9), (r"_$\x$.csv", "b"))
+    png(figure)
     assert legend(figure.axes[0]) == [r"_$\x$.csv", "mean 20.0%", "b", "mean 60.0%"]
+
+
+def test_the_plots_mean_is_over_time_and_a_long_row_stays_level():
+    trace = trace_of([0.2] * 20 + [0.8] * 8, [*range(20), *range(20, 100, 10)])
+    upper = plot_trace(trace).axes[0]
+    assert legend(upper)[-1] == "mean 68.0%"
+    assert np.interp(28.9, *upper.lines[0].get_data()) == 80
+
+
+def test_a_report_adds_bandwidth_power_and_temperature_and_names_the_phases():
+    trace = trace_of([0] * 20 + [0.99] * 20, hertz=1020e6)
+    for quantity, value in {
+        q.MEMORY_BANDWIDTH: 0.3,
+        q.MEMORY_FREQUENCY: 3199e6,
+        q.POWER: 9,
+        q.TEMPERATURE: 55,
+    }.items():
+        trace.series[quantity] = np.full(40, value, float)
+    panels = plot_details(Run(trace)).axes
+    titles = [axes.get_title("left") for axes in panels]
+    assert titles[2:] == ["Memory bandwidth (EMC) (%)", "Power (W)", "GPU temperature (°C)"]
+    assert [text.get_text() for text in panels[0].texts] == ["idle", "gpu-bound"]
+    assert {len(axes.patches) for axes in panels} == {2}

@@ -71,7 +71,7 @@ def proxy(exporter, notebook=""):
             _, proxied, path = self.path.partition("/user/ada/proxy")
             answer = get(exporter.url + path) if proxied else None
             body = answer.body if proxied else notebook.encode()
-            if path == "/reading":
+            if path == "/gauges":
                 polls.append(time.monotonic())
             self.send_response(200)
             for name, value in answer.getheaders() if proxied else [("Content-Type", "text/html")]:
@@ -115,7 +115,7 @@ def test_it_follows_the_board_and_loads_nothing_from_elsewhere(page, board):
         )
         assert cards["GPU busy"]["line"].endswith(",10.0h0")
         loaded = page.script("return performance.getEntriesByType('resource').map(entry => entry.name)")
-        assert set(loaded) == {exporter.url + "/reading"}
+        assert set(loaded) == {exporter.url + "/gauges"}
         assert page.browser.get_log("browser") == []
 
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING, Callable, Sequence
 
 import click
 
+from jetgauge.cli import options
+from jetgauge.cli.console import show, show_json, tell
 from jetgauge.cli.options import columns_option, duration, json_option
+from jetgauge.support.errors import JetgaugeError
 
 
 def _hertz(value: object) -> float:
@@ -18,32 +21,38 @@ def _hertz(value: object) -> float:
     return float(match[1]) * 1e6
 
 
+if TYPE_CHECKING:
+    from jetgauge.runs.run import Run
+    from jetgauge.views.saving import Saver
+
 _LOG = click.Path(path_type=Path, readable=False)  # the reader says what is wrong with it
 
 
 @click.command("analyze")
-@click.argument("file", type=_LOG)
-@click.argument("file2", type=_LOG, required=False)
+@click.argument("files", type=_LOG, nargs=-1, required=True, metavar="FILE [FILE2]")
 @json_option
 @click.option(
     "--output",
     "-o",
     metavar="PATH",
-    help="One log: write it as this CSV, with its plot beside it. Two: the PNG of the comparison "
+    help="One log: write it as this CSV, with its plot and JSON. Two: the PNG of the comparison "
     "[default: logs/Comparison.png].",
 )
 @columns_option
+@options.report_option
+@options.overwrite_option
 @click.option("--gpu", metavar="INDEX", help="Only this GPU of a log with several.")
 @click.option("--interval", type=duration, metavar="TIME", help="Time between rows, for a log with no times.")
 @click.option("--max-clock", type=_hertz, metavar="MHZ", help="The GPU's top clock, for a log without it.")
 @click.option("--header", metavar="NAME,NAME", help="The columns' names, for a CSV with no header.")
 @click.option("--platform", metavar="TEXT", help="What to call the machine in titles.")
 def analyze(
-    file: Path,
-    file2: Path | None,
+    files: tuple[Path, ...],
     as_json: bool,
     output: str | None,
     columns: str,
+    report: Path | None,
+    overwrite: bool,
     gpu: str | None,
     interval: float | None,
     max_clock: float | None,
@@ -52,27 +61,86 @@ def analyze(
 ) -> None:
     """Give the summary and verdict of a log, or compare FILE (before) with FILE2 (after).
 
-    A log is GPUMetrics.csv, tegrastats' output or nvidia-smi's CSV. `-` is standard input.
+    A log is a saved run's CSV or JSON, tegrastats' output or nvidia-smi's CSV. `-` is standard input.
     """
-    if file2 and output and not output.lower().endswith(".png"):
-        raise click.UsageError("With two logs, --output names the plot, so it must end in .png.")
-    from jetgauge.runs import analyze
+    from jetgauge.runs.analyze import files_read, only_run, read_runs
     from jetgauge.traces.logs import Hints
+    from jetgauge.views import data, text
+    from jetgauge.views.saving import Journal, Saver
 
-    hints = Hints(interval, max_clock, header, platform)
-    runs = analyze.read_runs(file, hints, gpu)
-    if file2:
-        pair = analyze.only_run(runs), analyze.only_run(analyze.read_runs(file2, hints, gpu))
-        click.echo(
-            json.dumps(analyze.comparison_json(*pair), indent=2)
-            if as_json
-            else analyze.comparison_text(*pair)
-        )
-        written = analyze.save_comparison(*pair, output)
+    def read(path: Path) -> list[Run]:
+        return read_runs(path, Hints(interval, max_clock, header), gpu, platform)
+
+    writer = options.new_writer(overwrite, *(each for path in files for each in files_read(path)))
+    saver = Saver(writer, columns == "all")
+    is_plot = bool(output and output.lower().endswith(".png"))
+    if len(files) > 1 and output and not is_plot and all(map(Journal.is_one, files)):
+        _finish_each(files, read, output, Saver(options.new_writer(False, *files), saver.all_columns))
+    elif len(files) > 2:
+        raise click.UsageError("Give one log, or two to compare.")
+    elif len(files) == 2:
+        if output and not is_plot:
+            raise click.UsageError("With two logs, --output names the plot, so it must end in .png.")
+        before, after = (only_run(read(path)) for path in files)
+        if as_json:
+            show_json(data.comparison_results(before, after))
+        else:
+            show(text.render_comparison(before, after))
+        _save_comparison(before, after, output, report, saver)
     else:
-        click.echo(
-            json.dumps(analyze.summary_json(runs), indent=2) if as_json else analyze.summary_text(runs)
-        )
-        written = analyze.convert(runs, output, all_columns=columns == "all") if output else []
-    for path in written:
-        click.echo(f"Wrote {path}", err=True)
+        runs = read(files[0])
+        if as_json:
+            show_json(data.results_by_gpu(runs))
+        else:
+            first = ["GPU 0, " * (len(runs) > 1 and run.trace.subject.gpu == "0") for run in runs]
+            show("\n\n\n".join(prefix + text.render(run) for prefix, run in zip(first, runs)))
+        if output:
+            _convert(runs, output, saver)
+        options.write_report(writer, report, runs)
+
+
+def _convert(runs: Sequence[Run], output: str, saver: Saver) -> None:
+    """A set of files for each GPU."""
+    from jetgauge.runs.saved import Files
+    from jetgauge.support.files import renamed
+    from jetgauge.views.saving import chosen_path
+    from jetgauge.views.text import wrote
+
+    named = chosen_path(output, simulated=runs[0].trace.subject.simulated)
+    paths = [renamed(named, f"-gpu{run.trace.subject.gpu}" * (len(runs) > 1)) for run in runs]
+    saver.writer.check([each for path in paths for each in Files.beside(path)])
+    for run, path in zip(runs, paths):
+        tell(wrote(saver.save(run, path)))
+
+
+def _finish_each(
+    journals: Sequence[Path], read: Callable[[Path], list[Run]], output: str, saver: Saver
+) -> None:
+    """Oldest first, so that the newest keeps the name and the others are moved aside."""
+    finished = 0
+    for path in sorted(journals, key=lambda path: path.name.rpartition(".unfinished-")[2]):
+        try:
+            runs = read(path)
+        except JetgaugeError as error:  # as when it was killed before its first rows
+            tell(f"Left out: {error}")
+            continue
+        tell(f"Finishing {path}")
+        _convert(runs, output, saver)
+        finished += 1
+    if not finished:
+        raise JetgaugeError("None of these files has any rows.")
+
+
+def _save_comparison(before: Run, after: Run, output: str | None, report: Path | None, saver: Saver) -> None:
+    from jetgauge.views.html import comparison_report
+    from jetgauge.views.plots import plot_comparison, png
+    from jetgauge.views.saving import default_folder
+    from jetgauge.views.text import compared_names
+
+    simulated = before.trace.subject.simulated or after.trace.subject.simulated
+    path = Path(output).expanduser() if output else default_folder(simulated=simulated) / "Comparison.png"
+    saver.writer.write(path, png(plot_comparison(before.trace, after.trace, compared_names(before, after))))
+    tell(f"Wrote {path}")
+    if report:
+        saver.writer.write(report, comparison_report(before, after))
+        tell(f"Wrote {report}")

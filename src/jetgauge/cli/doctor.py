@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from jetgauge.cli import options
+from jetgauge.cli.console import show, show_json, tell
 from jetgauge.cli.options import demo_option, root_option
 
 _DEFAULT_OUTPUT = Path("jetgauge-capture.json")
@@ -26,14 +27,17 @@ def doctor(load: bool, as_json: bool, source: str, root: Path, demo: bool) -> No
 
     It changes nothing, and prints the command for each fix. Findings do not change the exit status.
     """
-    import msgspec
+    from jetgauge.runs.doctor import examine
+    from jetgauge.sampling.choice import require_this_machine
+    from jetgauge.views.text import render_examination
 
-    from jetgauge.runs.doctor import describe, examine, is_this_machine
-
-    if load and not is_this_machine(source, root):
-        raise click.UsageError("--load runs on this machine's GPU. Leave out --root and a --source URL.")
-    examination = examine(source, root, demo=demo, load=load, tell=lambda line: click.echo(line, err=True))
-    click.echo(msgspec.json.format(msgspec.json.encode(examination)) if as_json else describe(examination))
+    if load:
+        require_this_machine(source, root)
+    examination = examine(source, root, demo=demo, load=load, tell=tell)
+    if as_json:
+        show_json(examination)
+    else:
+        show(render_examination(examination))
 
 
 @click.command("capture")
@@ -43,9 +47,10 @@ def doctor(load: bool, as_json: bool, source: str, root: Path, demo: bool) -> No
     type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
     help=f"The file to write, or - for standard output.  [default: {_DEFAULT_OUTPUT}]",
 )
+@options.overwrite_option
 @root_option
 @demo_option
-def capture(output: Path | None, root: Path, demo: bool) -> None:
+def capture(output: Path | None, overwrite: bool, root: Path, demo: bool) -> None:
     """Save a snapshot of the kernel files that jetgauge reads, to attach to a bug report.
 
     It holds no serial number, host name, user name or process name. Any command reads it back with
@@ -55,7 +60,6 @@ def capture(output: Path | None, root: Path, demo: bool) -> None:
 
     from jetgauge.sources.capture import take_capture
     from jetgauge.sources.simulated import simulated_board
-    from jetgauge.support.files import replacing
 
     with simulated_board() if demo else nullcontext(root) as board_root:
         content = take_capture(board_root)
@@ -63,8 +67,7 @@ def capture(output: Path | None, root: Path, demo: bool) -> None:
         click.echo(content, nl=False)
         return
     path = output or _DEFAULT_OUTPUT
-    with replacing([path], keep_earlier=output is None) as (draft,):
-        draft.write_bytes(content)
-    click.echo(f"Wrote {path} ({len(content) / 1024:.0f} KiB).")
+    options.new_writer(overwrite, root).write(path, content)
+    show(f"Wrote {path} ({len(content) / 1024:.0f} KiB).")
     if os.geteuid() != 0 and not demo and root == Path("/"):
-        click.echo("The memory controller, engines and GPU processes need root, and are left out.", err=True)
+        tell("The memory controller, engines and GPU processes need root, and are left out.")

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Sequence
 
 import click
 
+from jetgauge.cli import options
+from jetgauge.cli.console import show, show_json, tell
 from jetgauge.cli.options import (
     columns_option,
     duration,
@@ -15,11 +18,11 @@ from jetgauge.cli.options import (
     required_prometheus_options,
 )
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.support.text import tell
 
 if TYPE_CHECKING:
     from jetgauge.runs.export import Request
     from jetgauge.traces.prometheus.client import Prometheus
+    from jetgauge.views.saving import Saver
 
 _STEP_SECONDS = (0.001, 86400.0)
 
@@ -43,6 +46,8 @@ _STEP_SECONDS = (0.001, 86400.0)
 @columns_option
 @click.option("--query", multiple=True, metavar="[NAME=]PROMQL", help="Add a column from this expression.")
 @output_option
+@options.report_option
+@options.overwrite_option
 @json_option
 @required_prometheus_options
 def export(
@@ -59,6 +64,8 @@ def export(
     columns: str,
     query: Sequence[str],
     output: str | None,
+    report: Path | None,
+    overwrite: bool,
     as_json: bool,
 ) -> None:
     """Turn a Prometheus range into GPUMetrics.csv and its plot.
@@ -69,6 +76,7 @@ def export(
     """
     from jetgauge.runs.export import Request
     from jetgauge.traces.prometheus.targets import Choice
+    from jetgauge.views.saving import Saver
 
     if sum([last is not None, start is not None, last_load]) > 1:
         raise click.UsageError("Give only one of --last, --start and --last-load.")
@@ -78,42 +86,53 @@ def export(
         raise click.BadParameter("It must be from 1ms to 1d.", param_hint="--step")
     choice = Choice(instance, _labels(label), gpu)
     each = each or len(instance) > 1
-    request = Request(last, start, end, step, choice, each, columns == "all", _queries(query), output)
-    _export(prometheus, request, as_json)
+    request = Request(last, start, end, step, choice, each, _queries(query))
+    saver = Saver(options.new_writer(overwrite), columns == "all")
+    _export(prometheus, request, saver, output, report, as_json)
 
 
-def _export(prometheus: Prometheus, request: Request, as_json: bool) -> None:
-    import msgspec
+def _export(
+    prometheus: Prometheus,
+    request: Request,
+    saver: Saver,
+    output: str | None,
+    report: Path | None,
+    as_json: bool,
+) -> None:
+    from jetgauge.runs.export import Export
+    from jetgauge.support.files import CannotWriteError, renamed
+    from jetgauge.views.data import results
+    from jetgauge.views.saving import chosen_path
+    from jetgauge.views.text import render_briefly
 
-    from jetgauge.runs.export import Export, describe
-    from jetgauge.support.files import CannotWriteError
-    from jetgauge.support.text import printable
-
-    written, output_faults = [], []
+    written, reported, output_faults = [], [], []
     try:
         job = Export(prometheus, request, tell)
         for index, part in enumerate(job.parts):
             try:
-                written.append(job.write(index))
+                run = job.run(index)
+                path = chosen_path(output, simulated=run.trace.subject.simulated, several=request.each)
+                files = saver.save(run, renamed(path, job.file_tags[index]))
             except JetgaugeError as error:
                 if len(job.parts) == 1 or isinstance(error, CannotWriteError):
                     raise
-                tell(f"Error: {printable(part.target.instance)}: {error}")  # the other boards still get files
+                tell(f"Error: {part.target.instance}: {error}")  # the other boards still get files
                 continue
+            written.append(results(run, files))
+            reported += [run] if report else []
             try:
                 if not as_json:
-                    click.echo(describe(written[-1]))
+                    show(render_briefly(run, files))
             except OSError as error:  # a closed pipe costs no files either
                 output_faults.append(error)
     finally:
         for warning in prometheus.warnings:
             tell(f"Prometheus warns: {warning}")
+    options.write_report(saver.writer, report, reported, "all" if saver.all_columns else "lab")
     if output_faults:
         raise output_faults[0]
     if as_json:
-        click.echo(
-            msgspec.json.format(msgspec.json.encode({"files": written, "warnings": [*prometheus.warnings]}))
-        )
+        show_json({"files": written, "warnings": [*prometheus.warnings]})
     if len(written) < len(job.parts):
         raise JetgaugeError(f"{len(job.parts) - len(written)} of {len(job.parts)} exports failed.")
 
@@ -126,7 +145,7 @@ def _labels(pairs: Sequence[str]) -> dict[str, str]:
 
 def _queries(typed: Sequence[str]) -> dict[str, str]:
     """Expressions by their columns' headers."""
-    from jetgauge.model.columns import ALL_HEADERS
+    from jetgauge.model.quantities import ALL_HEADERS
 
     queries: dict[str, str] = {}
     for text in typed:

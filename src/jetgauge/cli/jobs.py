@@ -8,6 +8,7 @@ from typing import Sequence
 
 import click
 
+from jetgauge.cli.console import catching_signals, show, show_json, tell
 from jetgauge.cli.options import json_option
 
 
@@ -18,10 +19,12 @@ def run_in_container(profile: str | Path, options: Sequence[str], *, demo: bool,
     request = launch.Request(profile, options, demo)
     with connect() as client:
         if not detach:
-            return launch.run_attached(client, request, Output(sys.stdout.buffer, sys.stderr.buffer))
+            return launch.run_attached(
+                client, request, Output(sys.stdout.buffer, sys.stderr.buffer), catching_signals
+            )
         name = launch.start_detached(client, request)
-    click.echo(name)
-    click.echo(f"Started. Follow it with `jetgauge jobs logs --follow {name}`.", err=True)
+    show(name)
+    tell(f"Started. Follow it with `jetgauge jobs logs --follow {name}`.")
     return 0
 
 
@@ -37,20 +40,19 @@ def jobs(context: click.Context) -> None:
 @json_option
 def list_jobs(as_json: bool) -> None:
     """List the jobs, newest first. This is the default."""
-    import msgspec
 
     from jetgauge.loadgen.jobs import all_jobs, connect, describe
 
     with connect() as client:
         found = [describe(container) for container in all_jobs(client)]
     if as_json:
-        click.echo(msgspec.json.encode(found))
+        show_json(found, indent=0)
         return
     width = max([len("NAME"), *(len(job.name) for job in found)])
-    click.echo(f"{'NAME':{width}}  {'STATE':12}  CREATED")
+    show(f"{'NAME':{width}}  {'STATE':12}  CREATED")
     for job in found:
         state = job.state if job.exit_status is None else f"{job.state} ({job.exit_status})"
-        click.echo(f"{job.name:{width}}  {state:12}  {job.created}")
+        show(f"{job.name:{width}}  {state:12}  {job.created}")
 
 
 @jobs.command()
@@ -81,7 +83,7 @@ def stop(names: tuple[str, ...], every: bool) -> None:
         for container in chosen:
             if is_running(container):
                 container.stop()
-                click.echo(container.name)
+                show(str(container.name))
 
 
 @jobs.command()
@@ -93,4 +95,4 @@ def prune() -> None:
         for container in all_jobs(client):
             if not is_running(container):
                 container.remove(v=True)
-                click.echo(container.name)
+                show(str(container.name))

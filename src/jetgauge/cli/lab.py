@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-import json
+from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from jetgauge.cli import options
+from jetgauge.cli.console import catching_signals, show, show_json, tell
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.support.text import tell
+
+if TYPE_CHECKING:
+    from jetgauge.traces.prometheus.client import Prometheus
 
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 1, 3600
 
@@ -33,44 +37,69 @@ _SHORTEST_SECONDS, _LONGEST_SECONDS = 1, 3600
     help="Where the files go.  [default: logs, or logs/demo with --demo]",
 )
 @options.columns_option
-@click.option(
-    "--gpu", default="0", metavar="INDEX", help="The GPU that CUDA uses, on a machine with several."
-)
+@options.report_option
+@options.overwrite_option
+@click.option("--gpu", metavar="INDEX", help="The GPU to record.  [default: the one that CUDA uses]")
 @options.json_option
 @options.source_option
 @options.root_option
 @options.demo_option
+@options.prometheus_options
 def lab(
     contrast: bool,
     duration: float,
     interval: float,
     output: Path | None,
     columns: str,
-    gpu: str,
+    report: Path | None,
+    overwrite: bool,
+    gpu: str | None,
     as_json: bool,
     source: str,
     root: Path,
     demo: bool,
+    prometheus: Prometheus | None,
 ) -> None:
     """Run the whole exercise: idle, then load, then files and a summary.
 
     It writes GPUMetrics.csv (idle), GPUMetricsLoad.csv (with `medium` inside), their plots and
     GPUReport.html. It needs no Prometheus, root or Docker. Ctrl-C keeps what has been recorded.
+    With --prometheus it runs nothing, and takes the same files from the latest `jetgauge load lab`.
     """
     if not _SHORTEST_SECONDS <= duration <= _LONGEST_SECONDS:
         raise click.BadParameter("It must be from 1 s to 1 h.", param_hint="--duration")
     if interval > duration:
         raise click.BadParameter("It cannot be longer than the duration.", param_hint="--interval")
-    from jetgauge.runs.lab import Plan, run_lab
+    if prometheus and (contrast or demo or source != "auto" or root != Path("/")):
+        raise click.UsageError(
+            "--prometheus takes a run that is over. Leave out --contrast and the board's options."
+        )
+    from jetgauge.runs.lab import Outcome, Plan, fetch_lab, run_lab
+    from jetgauge.sampling.choice import require_this_machine
     from jetgauge.sampling.sampler import open_sampler
-    from jetgauge.views.lab import summary_json, summary_text, write_report
-    from jetgauge.views.saving import default_folder
+    from jetgauge.views import lab as view
+    from jetgauge.views.saving import Saver
 
-    with open_sampler(source, root, interval_seconds=interval, demo=demo) as sampler:
-        folder = output or default_folder(simulated=sampler.latest().board.simulated)
-        plan = Plan(folder, duration, interval, gpu, contrast, columns == "all", demo)
-        outcome = run_lab(sampler, plan, tell, write_report)
-    if outcome.recordings:
-        click.echo(json.dumps(summary_json(outcome), indent=2) if as_json else summary_text(outcome))
+    require_this_machine(source, root)
+    folder = view.Folder(output, report, Saver(options.new_writer(overwrite), columns == "all"), tell)
+    outcome = Outcome(folder.save)
+    with ExitStack() as stack:
+        try:
+            if prometheus:
+                fetch_lab(prometheus, gpu, outcome, tell)
+            else:
+                sampler = stack.enter_context(
+                    open_sampler(source, root, interval_seconds=interval, demo=demo)
+                )
+                folder.prepare(simulated=demo)
+                stop = stack.enter_context(catching_signals()).stop  # until the files are safe
+                run_lab(sampler, Plan(duration, interval, gpu, contrast, demo), outcome, stop, tell)
+        except JetgaugeError as error:
+            outcome.problems.append(str(error))
+        written = folder.finish(outcome) if outcome.runs else None
+    if outcome.runs and as_json:
+        show_json(view.summary_json(outcome, folder.files, written))
+    elif outcome.runs:
+        show(view.summary_text(outcome, folder.files, written))
     if outcome.problems:
         raise JetgaugeError(" ".join(outcome.problems))

@@ -7,16 +7,19 @@ import re
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
+from jetgauge.cli import options as shared
+from jetgauge.cli.console import catching_signals, end_at_the_next, show, show_json, tell
 from jetgauge.cli.options import demo_option, duration, json_option, root_option, source_option
 from jetgauge.cli.serve import listen_address
 from jetgauge.http.address import Address
 
 if TYPE_CHECKING:
     from jetgauge.loadgen.profile import Profile
+    from jetgauge.support.files import Writer
 
 _PARAMETERS = {"m": 1e6, "b": 1e9}
 _BYTES = {"mb": 1e6, "gb": 1e9, "mib": 2**20, "gib": 2**30}
@@ -46,6 +49,10 @@ _BYTES = {"mb": 1e6, "gb": 1e9, "mib": 2**20, "gib": 2**30}
     metavar="DURATION",
     help="With --listen: start after the first scrape, or after this long.",
 )
+@click.option("--output", "-o", metavar="PATH", help="Save the run as this CSV, with its plot and JSON.")
+@shared.columns_option
+@shared.report_option
+@shared.overwrite_option
 @json_option
 @demo_option
 @source_option
@@ -59,6 +66,10 @@ def load(
     detach: bool,
     listen: Address | None,
     wait_for_scrape: float | None,
+    output: str | None,
+    columns: str,
+    report: Path | None,
+    overwrite: bool,
     as_json: bool,
     demo: bool,
     source: str,
@@ -70,9 +81,10 @@ def load(
     standard input. The exit status is 1 after wrong results, a missed target or an early stop.
     """
     from jetgauge.loadgen.profile import is_built_in, parse_profile, read_profile
+    from jetgauge.sampling.choice import require_this_machine
 
     if list_all:
-        click.echo(_listing())
+        show(_listing())
         return
     if name is None:
         raise click.UsageError("Name a profile, such as `jetgauge load medium`. --list shows them all.")
@@ -80,8 +92,11 @@ def load(
         raise click.UsageError("--detach needs --container.")
     if wait_for_scrape and not listen:
         raise click.UsageError("--wait-for-scrape needs --listen.")
-    if container and (name == "-" or root != Path("/")):
-        raise click.UsageError("--container takes a built-in profile or a file, and no --root.")
+    if container and (name == "-" or root != Path("/") or output or report):
+        raise click.UsageError(
+            "--container takes a built-in profile or a file, and no --root, --output or --report."
+        )
+    require_this_machine(source, root)
 
     origin, text = read_profile(name)
     profile = parse_profile(text, origin)
@@ -98,51 +113,77 @@ def load(
         sys.exit(
             run_in_container(origin if is_built_in(name) else Path(name), options, demo=demo, detach=detach)
         )
-    elif not _run_here(profile, listen, wait_for_scrape, as_json, demo, source, root):
-        sys.exit(1)
+    else:
+        files = _Outputs(
+            output, columns, report, shared.new_writer(overwrite, None if is_built_in(name) else Path(name))
+        )
+        sys.exit(_run_here(profile, listen, wait_for_scrape, files, as_json, demo, source, root))
+
+
+class _Outputs(NamedTuple):
+    output: str | None
+    columns: str
+    report: Path | None
+    writer: Writer
 
 
 def _run_here(
     profile: Profile,
     listen: Address | None,
     wait_for_scrape: float | None,
+    outputs: _Outputs,
     as_json: bool,
     demo: bool,
     source: str,
     root: Path,
-) -> bool:
+) -> int | None:
+    """Return the exit status."""
     os.environ.setdefault(
         "OPENBLAS_NUM_THREADS", "1"
     )  # or importing NumPy sets a thread spinning on each core
-    import msgspec
+    with catching_signals(end_at_the_next) as signals, ExitStack() as stack:
+        import msgspec
 
-    from jetgauge.cli.console import stop_on_signals
-    from jetgauge.loadgen.runner import Progress, open_load
-    from jetgauge.sampling.sampler import open_sampler
-    from jetgauge.views.load import showing, summarize
+        from jetgauge.loadgen.runner import Progress, open_load
+        from jetgauge.runs.load import run_load
+        from jetgauge.runs.saved import Files
+        from jetgauge.sampling.sampler import open_sampler
+        from jetgauge.views.load import showing, summarize
+        from jetgauge.views.saving import Saver, chosen_path
+        from jetgauge.views.text import wrote
 
-    progress, metrics = Progress(), None
-    with stop_on_signals() as stop, ExitStack() as stack:
+        output, columns, report, writer = outputs
+        path = chosen_path(output, simulated=demo) if output else None
+        writer.prepare([*(Files.beside(path) if path else ()), *([report] if report else ())])
+        stop, progress, metrics = signals.stop, Progress(), None
         if listen:
             from jetgauge.http.server import Server
             from jetgauge.loadgen.metrics import LoadMetrics
 
             server = stack.enter_context(Server(listen))
             metrics = LoadMetrics(server, profile.name, progress)
-            click.echo(f"Serving {server.url}/metrics", err=True)
+            tell(f"Serving {server.url}/metrics")
         sampler = stack.enter_context(open_sampler(source, root, demo=demo))
-        with open_load(profile, sampler, demo=demo, stop=stop) as load:
+        with open_load(profile, sampler, demo=demo, stop=stop) as ready:
             if metrics and wait_for_scrape and not metrics.wait_for_scrape(wait_for_scrape, stop):
-                click.echo("Nothing has scraped this run; no longer waiting.", err=True)
-            with showing(profile, progress) as announce:
-                result = load.run(stop, progress, announce)
-            click.echo(msgspec.json.encode(result) if as_json else summarize(result))
-        if as_json:
-            for failure in result.failures:
-                click.echo(str(failure), err=True)
+                tell("Nothing has scraped this run; no longer waiting.")
+            with showing(profile, progress, tell) as announce:
+                run, result = loaded = run_load(ready, sampler, stop, progress, announce)
+            try:
+                if as_json:
+                    whole = {"energy_joules": run.energy_joules, "verdict": run.verdict}
+                    show_json({**msgspec.to_builtins(result), **whole}, indent=0)
+                    for failure in result.failures:
+                        tell(str(failure))
+                else:
+                    show(summarize(loaded))
+            finally:  # the files survive a terminal that has gone
+                if path:
+                    tell(wrote(Saver(writer, columns == "all").save_or_rescue(run, path)))
+                shared.write_report(writer, report, [run], columns)
         if metrics:
             metrics.linger(stop)
-    return result.ok
+    return run.exit_status
 
 
 def _listing() -> str:
@@ -202,6 +243,7 @@ def _model(text: str, bits: float) -> tuple[str, float]:
     type=click.Path(dir_okay=False, path_type=Path),
     help="The picture.  [default: logs/roofline.png]",
 )
+@shared.overwrite_option
 @json_option
 @demo_option
 @source_option
@@ -211,6 +253,7 @@ def bench(
     sizes: tuple[str, ...],
     bits: float,
     output: Path | None,
+    overwrite: bool,
     as_json: bool,
     demo: bool,
     source: str,
@@ -223,38 +266,36 @@ def bench(
     if output and output.suffix.lower() != ".png":
         raise click.BadParameter("The picture's name must end in .png.", param_hint="--output")
 
-    import msgspec
-
-    from jetgauge.cli.console import stop_on_signals
     from jetgauge.loadgen.gpu.cuda import Device
     from jetgauge.runs.load import Model, measure_peaks
+    from jetgauge.sampling.choice import require_this_machine
     from jetgauge.sampling.sampler import open_sampler
     from jetgauge.support.errors import JetgaugeError
-    from jetgauge.support.files import replacing
-    from jetgauge.views.load import describe
+    from jetgauge.views.load import render_peaks
     from jetgauge.views.saving import default_folder
 
-    def announce(name: str) -> None:
-        click.echo(f"Measuring {name}", err=True)
-
+    require_this_machine(source, root)
     models = [Model(*named) for named in named_sizes]
     device = None if demo else Device()
-    path = output or default_folder(simulated=demo) / "roofline.png"
-    result = None
-    try:
-        with stop_on_signals() as stop, replacing([path], keep_earlier=output is None) as (draft,):
-            with open_sampler(source, root, demo=demo) as sampler:
-                result = measure_peaks(sampler, device, seconds, models, stop, announce)
+    path, writer = output or default_folder(simulated=demo) / "roofline.png", shared.new_writer(overwrite)
+    writer.prepare([path])
+    with catching_signals(end_at_the_next) as signals:
+        with open_sampler(source, root, demo=demo) as sampler:
+            result = measure_peaks(
+                sampler, device, seconds, models, signals.stop, lambda name: tell(f"Measuring {name}")
+            )
+        try:
             if not demo and not result.bytes_per_second:
                 raise JetgaugeError(
                     "The run ended before the bandwidth was measured, so there is no roofline."
                 )
+            from jetgauge.views.plots import plot_roofline, png
 
-            from jetgauge.views.plots import plot_roofline, write_png
-
-            write_png(plot_roofline(result), draft)
-    finally:  # the figures survive a picture that cannot be written, and the picture a closed pipe
-        if result:
-            click.echo(msgspec.json.encode(result) if as_json else describe(result))
-    click.echo(f"Wrote {path}", err=True)
+            writer.write(path, png(plot_roofline(result)))
+        finally:  # the figures survive a picture that cannot be written, and the picture a closed pipe
+            if as_json:
+                show_json(result, indent=0)
+            else:
+                show(render_peaks(result))
+    tell(f"Wrote {path}")
     sys.exit(1 if result.failures else 0)

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from jetgauge import __version__
+from jetgauge.cli.console import prepare_streams, tell
 from jetgauge.support.errors import JetgaugeError
 
 # Each is a function in the module of its name. The summaries stand here so that --help imports none.
@@ -29,6 +30,7 @@ COMMANDS = {
 _HOUSED_WITH = {"bench": "load", "capture": "doctor"}
 _OUTPUT_FAULTS = {
     errno.EPIPE: "the program that was reading it has closed the pipe.",
+    errno.EIO: "the terminal has gone.",
     errno.ENOSPC: "the disk is full. Free some space, or send the output elsewhere.",
     errno.EDQUOT: "your disk quota is used up. Free some space, or send the output elsewhere.",
 }
@@ -50,10 +52,12 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
+        prepare_streams()
         try:
             return super().invoke(ctx)
         except JetgaugeError as error:
-            raise click.ClickException(str(error)) from error
+            tell(f"Error: {error}")
+            ctx.exit(error.status)
         except OSError as error:
             if error.errno not in _OUTPUT_FAULTS:
                 raise

@@ -6,16 +6,22 @@ import functools
 import os
 import re
 from pathlib import Path
-from typing import Any, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 import click
 
+from jetgauge.cli.console import tell
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.times import parse_duration
+
+if TYPE_CHECKING:
+    from jetgauge.runs.run import Run
+    from jetgauge.support.files import Writer
 
 Command = Callable[..., Any]
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_INPUTS = "jetgauge.inputs"
 _ENVIRONMENT = "JETGAUGE_PROMETHEUS"
 
 
@@ -35,6 +41,13 @@ def _row_interval(value: object) -> float:
     if seconds < 0.1:
         raise click.BadParameter("The board's figures change no faster than every 0.1 s.")
     return seconds
+
+
+def _report_path(value: object) -> Path:
+    path = Path(str(value)).expanduser()
+    if path.suffix.lower() != ".html":
+        raise click.BadParameter("The report's name must end in .html.")
+    return path
 
 
 source_option = click.option(
@@ -59,13 +72,22 @@ columns_option = click.option(
     type=click.Choice(["lab", "all"], case_sensitive=False),
     default="lab",
     show_default=True,
-    help="The lab's four columns, or also memory, bandwidth, power and temperature, which a verdict needs.",
+    help="The lab's four columns, or also memory, bandwidth, power and temperature.",
 )
 output_option = click.option(
     "--output",
     "-o",
     metavar="PATH",
-    help="The CSV, or its folder. The plot goes beside it.  [default: logs/GPUMetrics.csv]",
+    help="The CSV, or its folder. Its plot and JSON go beside it.  [default: logs/GPUMetrics.csv]",
+)
+overwrite_option = click.option(
+    "--overwrite", is_flag=True, help="Replace a file that is in the way, instead of moving it aside."
+)
+report_option = click.option(
+    "--report",
+    type=_report_path,
+    metavar="FILE.html",
+    help="Also write one page with all the figures and plots.",
 )
 interval_option = click.option(
     "--interval",
@@ -93,6 +115,22 @@ _ACCESS_OPTIONS = (
         "--header", multiple=True, metavar="'NAME: VALUE'", help="Send this too, such as a tenant's."
     ),
 )
+
+
+def new_writer(overwrite: bool, *inputs: Path | None) -> Writer:
+    """For the running command. It leaves alone these inputs, and the files that let it into Prometheus."""
+    from jetgauge.support.files import Writer
+
+    secrets = click.get_current_context().meta.get(_INPUTS, ())
+    return Writer(tell, overwrite=overwrite, inputs=[*inputs, *secrets])
+
+
+def write_report(writer: Writer, path: Path | None, runs: Sequence[Run], columns: str = "all") -> None:
+    if path and runs:
+        from jetgauge.views.html import report
+
+        writer.write(path, report(runs, all_columns=columns == "all"))
+        tell(f"Wrote {path}")
 
 
 def prometheus_options(command: Command) -> Command:
@@ -138,6 +176,7 @@ def _with_access(command: Command) -> Command:
             raise click.UsageError("--key-file needs --cert-file.")
         password, token = _secret(password_file, "PASSWORD"), _secret(token_file, "TOKEN")
         access = Access(prometheus, ca_file, cert_file, key_file, user, password, token, _headers(header))
+        click.get_current_context().meta[_INPUTS] = [ca_file, cert_file, key_file, password_file, token_file]
         return command(*arguments, prometheus=Prometheus(access), **others)
 
     decorated: Command = connected

@@ -8,9 +8,11 @@ from typing import Sequence
 import click
 
 from jetgauge.cli import options
-from jetgauge.support.text import tell
+from jetgauge.cli.console import catching_signals, show, show_json, tell
+from jetgauge.support.errors import JetgaugeError
 
 _USUAL_SECONDS = 30.0
+_COMMAND_PERIOD_SECONDS = 0.25  # between readings, since a command may be brief
 
 
 @click.command("record", context_settings={"allow_interspersed_args": False})
@@ -23,6 +25,8 @@ _USUAL_SECONDS = 30.0
 @options.interval_option
 @options.output_option
 @options.columns_option
+@options.report_option
+@options.overwrite_option
 @click.option("--gpu", metavar="INDEX", help="This GPU, on a machine with several.")
 @options.json_option
 @options.source_option
@@ -36,6 +40,8 @@ def record(
     interval: float,
     output: str | None,
     columns: str,
+    report: Path | None,
+    overwrite: bool,
     gpu: str | None,
     as_json: bool,
     source: str,
@@ -50,31 +56,54 @@ def record(
 
     \b
     jetgauge record --duration 30 --interval 0.5
-    jetgauge record --columns all -- llama-bench -m model.gguf
+    jetgauge record --report run.html -- llama-bench -m model.gguf
     """
-    import msgspec
-
-    from jetgauge.runs.measure import CannotRunError, Plan, describe, measure
+    from jetgauge.sampling.choice import is_this_machine
     from jetgauge.sampling.sampler import open_sampler
 
     if duration is None and not words:
         duration = _USUAL_SECONDS
-    plan = Plan(interval, duration, words, gpu, output, columns == "all", keep_stdout=as_json)
-    if duration is not None and not interval <= duration <= plan.longest_seconds:
-        raise click.BadParameter(
-            f"At this --interval it must be from {interval:g} s to {plan.longest_seconds / 3600:.1f} hours.",
-            param_hint="--duration",
+    period = min(interval, _COMMAND_PERIOD_SECONDS if words else 1.0)
+    with open_sampler(source, root, interval_seconds=period, demo=demo, times_energy=True) as sampler:
+        # Meanwhile the sampler sees whether the GPU is busy already.
+        from jetgauge.runs.measure import Plan, measure
+        from jetgauge.runs.saved import Files
+        from jetgauge.views import data, text
+        from jetgauge.views.saving import Journal, Saver, chosen_path
+
+        plan = Plan(
+            interval, duration, period, words, keep_stdout=as_json, is_local=is_this_machine(source, root)
         )
+        if duration is not None and not interval <= duration <= plan.longest_seconds:
+            raise click.BadParameter(
+                f"At this --interval it must be from {interval:g} s "
+                f"to {plan.longest_seconds / 3600:.1f} hours.",
+                param_hint="--duration",
+            )
+        reading, writer = sampler.latest(), options.new_writer(overwrite, root)
+        index = reading.choose_gpu(gpu)
+        path = chosen_path(output, simulated=reading.board.simulated)
+        writer.prepare([*Files.beside(path), *([report] if report else [])])
+        signals = context.with_resource(catching_signals())  # until the files are safe
+        journal = Journal(path, tell)
+        until = "until the command ends" if duration is None else f"for {duration:g} s"
+        tell(f"Recording {reading.platform} {until}. Ctrl-C stops early and keeps the rows.")
+        try:
+            run = measure(sampler, index, plan, signals.caught, tell, journal.add)
+        except JetgaugeError:
+            journal.discard()
+            raise
     try:
-        with open_sampler(source, root, interval_seconds=plan.tick_seconds, demo=demo) as sampler:
-            measurement = measure(sampler.latest, plan, tell)
-    except CannotRunError as error:
-        click.ClickException(str(error)).show()
-        context.exit(error.status)
+        files = Saver(writer, columns == "all").save_or_rescue(run, path)
+    except JetgaugeError as error:
+        if not journal.rows:
+            journal.discard()
+            raise
+        raise JetgaugeError(str(error), f"The first {journal.rows:,} rows are in {journal.path}.") from error
+    journal.discard()
+    options.write_report(writer, report, [run], columns)
     if as_json:
-        click.echo(msgspec.json.format(msgspec.json.encode(measurement.as_json())))
-    elif words:
-        tell(describe(measurement))
+        show_json(data.results(run, files))
     else:
-        click.echo(describe(measurement))
-    context.exit(measurement.exit_status or 0)
+        (tell if words else show)(text.render(run, files))
+    context.exit(run.exit_status or 0)

@@ -8,10 +8,10 @@ from typing import Any, Callable
 
 import click
 
+from jetgauge.cli.console import catching_signals, tell
 from jetgauge.cli.options import demo_option, duration, root_option, source_option
 from jetgauge.http.address import Address, parse_address
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.support.text import tell
 
 
 def listen_address(value: object) -> Address:
@@ -81,8 +81,9 @@ def serve(
         )
     if bool(tls_cert) != bool(tls_key):
         raise click.UsageError("Give both --tls-cert and --tls-key.")
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    click.get_current_context().with_resource(
+        catching_signals(lambda number: signal.default_int_handler(number, None))
+    )
     try:
         from jetgauge.exporter import PUBLIC_PATHS, routes
         from jetgauge.http.security import Credentials, tls_context

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import enum
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Sequence
 
 import click
-import msgspec
 
+from jetgauge.cli.console import catching_signals, show_json, tell
 from jetgauge.cli.options import (
     demo_option,
     duration,
@@ -19,7 +18,6 @@ from jetgauge.cli.options import (
     source_option,
 )
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.support.text import printable
 
 if TYPE_CHECKING:
     from jetgauge.traces.prometheus.client import Prometheus
@@ -28,6 +26,7 @@ _SHORTEST_INTERVAL_SECONDS = 0.1
 
 if TYPE_CHECKING:
     from jetgauge.traces.prometheus.client import Prometheus
+    from jetgauge.views.top import View
     from jetgauge.views.top.fleet import Row
 
 _FIRST_ANSWERS_SECONDS = 0.1  # so that a table's first frame is seldom empty
@@ -99,38 +98,43 @@ def board(source: str, root: Path, *, demo: bool, interval_seconds: float, outpu
 
     with open_sampler(source, root, interval_seconds=interval_seconds, demo=demo) as sampler:
         if output is Output.JSON:
-            _print_json(sampler.latest())
+            show_json(sampler.latest(), indent=0)
             return
         view = BoardView(sampler.latest, Owners(None if demo or is_url(source) else root), interval_seconds)
         if _is_live(output):
-            terminal.watch(view, interval_seconds)
+            _watch(view, interval_seconds)
         else:
             terminal.print_once(view.page)
 
 
 def exporters(urls: Sequence[str], interval_seconds: float, output: Output) -> None:
-    from jetgauge.views import top as terminal
     from jetgauge.views.top.fleet import TableView, poll_exporters, wait_for_answers
 
     pollers = poll_exporters(urls, interval_seconds)
     if _is_live(output):
         wait_for_answers(pollers, _FIRST_ANSWERS_SECONDS)
-        terminal.watch(TableView(pollers), min(interval_seconds, 1.0))
+        _watch(TableView(pollers), min(interval_seconds, 1.0))
     else:
         wait_for_answers(pollers)
         _print_rows([row for poller in pollers for row in poller.rows()], output)
 
 
 def fleet(prometheus: Prometheus, interval_seconds: float, output: Output) -> None:
-    from jetgauge.views import top as terminal
     from jetgauge.views.top.fleet import Poller, TableView, prometheus_rows, wait_for_answers
 
     if _is_live(output):
         poller = Poller(prometheus.url, lambda: prometheus_rows(prometheus), interval_seconds)
         wait_for_answers([poller], _FIRST_ANSWERS_SECONDS)
-        terminal.watch(TableView([poller]), min(interval_seconds, 1.0))
+        _watch(TableView([poller]), min(interval_seconds, 1.0))
     else:
         _print_rows(prometheus_rows(prometheus), output)
+
+
+def _watch(view: View, interval_seconds: float) -> None:
+    from jetgauge.views.top import SIGNALS, watch
+
+    with catching_signals(also=SIGNALS) as signals:
+        watch(view, interval_seconds, signals.descriptor)
 
 
 def _is_live(output: Output) -> bool:
@@ -139,22 +143,17 @@ def _is_live(output: Output) -> bool:
     return output is Output.LIVE and terminal.is_interactive()
 
 
-def _print_json(value: object) -> None:
-    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
-    sys.stdout.flush()
-
-
 def _print_rows(rows: Sequence[Row], output: Output) -> None:
     from jetgauge.views import top as terminal
     from jetgauge.views.top.fleet import by_name, table
 
     rows = by_name(rows)
     if output is Output.JSON:
-        _print_json(rows)
+        show_json(rows, indent=0)
     else:
         terminal.print_once(lambda console: table(rows, console))
-    problems = [printable(row.problem) for row in rows if row.problem]
+    problems = [row.problem for row in rows if row.problem]
     for problem in problems:
-        print(problem, file=sys.stderr)
+        tell(problem)
     if len(problems) == len(rows):
         raise JetgaugeError("No board has fresh data.")

@@ -22,7 +22,15 @@ class Phase(msgspec.Struct):
     end_seconds: float
     verdict: Verdict
     reason: str
-    evidence: Dict[str, float]  # means, by the keys of figures.FIGURES; unknown ones are absent
+    evidence: Dict[str, float]  # means, by their quantities' keys; unknown ones are absent
+
+
+class Ruling(msgspec.Struct):
+    """A verdict that rests on more than a trace's rows."""
+
+    verdict: Verdict
+    reason: str
+    advice: str
 
 
 class Limit(msgspec.Struct):
@@ -39,12 +47,12 @@ class Assessment(msgspec.Struct):
     duration_seconds: float  # without gaps in the log
     working_seconds: float  # without idle phases too
     energy_joules: Optional[float]
-    gpu_utilization_mean: Optional[float]  # percent, over all rows
+    gpu_utilization_mean: Optional[float]  # percent, over the whole time
     verdict: Verdict
     reason: str
     advice: str
     evidence: Dict[str, float]  # means over the phases that gave the verdict
-    means: Dict[str, float]  # over all rows
+    means: Dict[str, float]  # over the whole time
     peaks: Dict[str, float]
     phases: List[Phase]
     phases_omitted: int  # of a very long run, only the longest phases are listed

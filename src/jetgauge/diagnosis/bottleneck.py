@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jetgauge.diagnosis.assessment import Verdict
+from jetgauge.model import quantities as q
 from jetgauge.model.modules import MODULES
-from jetgauge.model.trace import Quantity, Trace, Values
+from jetgauge.model.quantities import Quantity
+from jetgauge.model.reading import IDLE_BELOW
+from jetgauge.model.trace import Mask, Trace, Values
 
-Mask = NDArray[np.bool_]
-
-IDLE_BELOW = 0.05
 FED_FROM = 0.75  # a GPU that is busy for less of the time is waiting for work
 SATURATED_FROM = 0.95
 # A copy reaches 70 to 90% of the rated bandwidth. A matrix product on an Orin Nano takes 42%.
@@ -51,10 +51,17 @@ class Signals(NamedTuple):
     dram: Values
     settled: Mask  # whether the EMC figure, a slow average, has had time to rise
     whole: Mask  # whether any row lies wholly within the work
+    outage: Mask  # whether only counters saw this time
 
 
 def signals(
-    trace: Trace, values: Mapping[Quantity, Values], *, settled: Mask, whole: Mask, emc_high: Values
+    trace: Trace,
+    values: Mapping[Quantity, Values],
+    *,
+    settled: Mask,
+    whole: Mask,
+    outage: Mask,
+    emc_high: Values,
 ) -> Signals:
     """`values` are the rows of `trace`, or means over stretches of it."""
     unknown = np.broadcast_to(np.nan, settled.shape)
@@ -67,29 +74,29 @@ def signals(
             return unknown
         return part / np.where(total > 0, total, np.nan)
 
-    busy = of(Quantity.GPU_UTILIZATION)
-    is_jetson = trace.module is not None or bool(np.isfinite(trace[Quantity.MEMORY_BANDWIDTH]).any())
-    fastest = np.fmax.reduce(trace[Quantity.MEMORY_FREQUENCY], initial=LOWEST_MEMORY_CEILING_HERTZ)
-    memory_ceiling = np.nan_to_num(of(Quantity.MEMORY_FREQUENCY_MAX), nan=fastest)
-    clock = ratio(of(Quantity.GPU_FREQUENCY), of(Quantity.GPU_FREQUENCY_MAX))
+    busy = of(q.GPU_UTILIZATION)
+    is_jetson = trace.is_jetson
+    fastest = np.fmax.reduce(trace[q.MEMORY_FREQUENCY], initial=LOWEST_MEMORY_CEILING_HERTZ)
+    memory_ceiling = np.nan_to_num(of(q.MEMORY_FREQUENCY_MAX), nan=fastest)
+    # A clock that heat holds down is not one that the governor found fast enough.
+    clock = np.where(of(q.THERMAL_THROTTLED) > 0, 1, ratio(of(q.GPU_FREQUENCY), of(q.GPU_FREQUENCY_MAX)))
     return Signals(
         busy=busy,
         governed_clock=clock if is_jetson else unknown,
-        governed_mhz=of(Quantity.GPU_FREQUENCY) / 1e6 if is_jetson else unknown,
-        power=ratio(of(Quantity.POWER), of(Quantity.POWER_LIMIT)),
-        emc=of(Quantity.MEMORY_BANDWIDTH),
-        emc_while_busy=ratio(of(Quantity.MEMORY_BANDWIDTH), busy),
+        governed_mhz=of(q.GPU_FREQUENCY) / 1e6 if is_jetson else unknown,
+        power=ratio(of(q.POWER), of(q.POWER_LIMIT)),
+        emc=of(q.MEMORY_BANDWIDTH),
+        emc_while_busy=ratio(of(q.MEMORY_BANDWIDTH), busy),
         emc_high=emc_high,
-        emc_clock=ratio(of(Quantity.MEMORY_FREQUENCY), memory_ceiling),
-        emc_mhz=of(Quantity.MEMORY_FREQUENCY) / 1e6,
-        memory_time=unknown if is_jetson else ratio(of(Quantity.MEMORY_BUSY), busy),
-        multiprocessors=ratio(of(Quantity.SM_ACTIVITY), busy),
-        arithmetic=np.fmax(
-            ratio(of(Quantity.TENSOR_ACTIVITY), busy), ratio(of(Quantity.FP32_ACTIVITY), busy)
-        ),
-        dram=ratio(of(Quantity.DRAM_ACTIVITY), busy),
+        emc_clock=ratio(of(q.MEMORY_FREQUENCY), memory_ceiling),
+        emc_mhz=of(q.MEMORY_FREQUENCY) / 1e6,
+        memory_time=unknown if is_jetson else ratio(of(q.MEMORY_BUSY), busy),
+        multiprocessors=ratio(of(q.SM_ACTIVITY), busy),
+        arithmetic=np.fmax(ratio(of(q.TENSOR_ACTIVITY), busy), ratio(of(q.FP32_ACTIVITY), busy)),
+        dram=ratio(of(q.DRAM_ACTIVITY), busy),
         settled=settled,
         whole=whole,
+        outage=outage,
     )
 
 
@@ -98,6 +105,7 @@ class Rule(NamedTuple):
     holds: Callable[[Signals], Mask]
     reason: str  # a format string over the fields of Signals
     advice: str
+    has_evidence: bool = True  # otherwise its time counts neither as work nor as rest
 
     def explain(self, found: Signals, index: int) -> str:
         figures = {name: float(values[index]) for name, values in found._asdict().items()}
@@ -133,12 +141,20 @@ RULES = (
         lambda s: np.isnan(s.busy),
         "There is no GPU utilization figure.",
         "`jetgauge doctor` says why. On Thor, tegrastats prints none: use `jetgauge record`.",
+        has_evidence=False,
     ),
     Rule(
         Verdict.IDLE,
         lambda s: s.busy < IDLE_BELOW,
         "The GPU was busy {busy:.1%} of the time.",
         "If a program was meant to use the GPU, check that it was built with CUDA and can see the device.",
+    ),
+    Rule(
+        Verdict.UNDETERMINED,
+        lambda s: s.outage,
+        _BUSY + " on average, by its counters. With no sample in between, that does not show what it did.",
+        "Find out why the scrapes failed, and measure again.",
+        has_evidence=False,
     ),
     Rule(
         Verdict.MEMORY_BOUND,

@@ -10,14 +10,16 @@ from jetgauge.diagnosis.bottleneck import (
     FED_FROM,
     LOWEST_MEMORY_CEILING_HERTZ,
     SATURATED_FROM,
-    Mask,
 )
+from jetgauge.model import quantities as q
 from jetgauge.model.modules import module_named
-from jetgauge.model.trace import Quantity, Trace, Values, known_mean
+from jetgauge.model.quantities import Quantity
+from jetgauge.model.reading import CAPPED_BELOW
+from jetgauge.model.trace import Mask, Trace, Values
 
-CAPPED_BELOW = 0.97  # of a rated clock; clock tables round differently from specifications
 LOW_MEMORY_FROM = 0.9
 HELD_DOWN_BELOW = 0.9  # of the ceiling in force
+_CAPPED_FOR = 0.1  # of the working time
 _FEWEST_ROWS = 5  # to tell a held clock from one that is still rising
 
 COOL_IT = "Improve the cooling: check the fan, its profile and the airflow."
@@ -45,24 +47,23 @@ def _known(values: Values) -> Values:
 
 
 def _heat(trace: Trace) -> Limit | None:
-    throttled = known_mean(trace[Quantity.THERMAL_THROTTLED])
+    throttled = trace.mean(trace[q.THERMAL_THROTTLED])
     if throttled:
         share = f"{throttled:.0%}" if throttled >= 0.01 else "under 1%"
         return Limit("heat", f"Heat lowered the clocks for {share} of the run.", COOL_IT)
-    if (trace[Quantity.THERMAL_HEADROOM] <= 0).any():
+    if (trace[q.THERMAL_HEADROOM] <= 0).any():
         return Limit("heat", "A sensor reached the temperature at which the clocks are lowered.", COOL_IT)
     return None
 
 
 def _power(trace: Trace, working: Mask, *, may_infer: bool) -> Limit | None:
-    throttled = known_mean(trace[Quantity.POWER_THROTTLED][working])
+    throttled = trace.mean(trace[q.POWER_THROTTLED], working)
     if throttled is not None:
         evidence = f"The power limit lowered the clock for {throttled:.0%} of the working time."
         return Limit("power", evidence, _FOR_POWER) if throttled >= 0.05 else None
-    watts, limits = trace[Quantity.POWER][working], trace[Quantity.POWER_LIMIT][working]
-    limit = known_mean(limits)
+    limit = trace.mean(trace[q.POWER_LIMIT], working)
     if limit:
-        share = float(np.mean(watts >= 0.97 * limits))
+        share = trace.mean(trace[q.POWER] >= 0.97 * trace[q.POWER_LIMIT], working) or 0
         evidence = f"Power stood at the limit of {limit:.0f} W for {share:.0%} of the working time."
         return Limit("power", evidence, _FOR_POWER) if share >= 0.2 else None
     return _inferred_power(trace, working) if may_infer else None
@@ -70,29 +71,34 @@ def _power(trace: Trace, working: Mask, *, may_infer: bool) -> Limit | None:
 
 def _held_rows(trace: Trace, working: Mask) -> Mask | None:
     """The rows in which a saturated GPU ran well below its ceiling, if that was the rule."""
-    saturated = working & (trace[Quantity.GPU_UTILIZATION] >= SATURATED_FROM)
-    slow = trace[Quantity.GPU_FREQUENCY] < HELD_DOWN_BELOW * trace[Quantity.GPU_FREQUENCY_MAX]
+    saturated = working & (trace[q.GPU_UTILIZATION] >= SATURATED_FROM)
+    slow = trace[q.GPU_FREQUENCY] < HELD_DOWN_BELOW * trace[q.GPU_FREQUENCY_MAX]
     held: Mask = saturated & slow
-    return held if held.sum() >= max(_FEWEST_ROWS, saturated.sum() / 2) else None
+    return held if _is_the_rule(trace, held, saturated) else None
 
 
-def _clock_text(trace: Trace, rows: Mask) -> str:
-    clock, ceiling = (
-        trace[q][rows].mean() / 1e6 for q in (Quantity.GPU_FREQUENCY, Quantity.GPU_FREQUENCY_MAX)
+def _is_the_rule(trace: Trace, rows: Mask, among: Mask) -> bool:
+    return bool(rows.sum() >= _FEWEST_ROWS) and (trace.mean(rows, among) or 0) >= 0.5
+
+
+def _clock_text(
+    trace: Trace, rows: Mask, clock: Quantity = q.GPU_FREQUENCY, ceiling: Quantity = q.GPU_FREQUENCY_MAX
+) -> str:
+    return (
+        " of ".join(f"{(trace.mean(trace[each], rows) or 0) / 1e6:.0f}" for each in (clock, ceiling)) + " MHz"
     )
-    return f"{clock:.0f} of {ceiling:.0f} MHz"
 
 
 def _inferred_power(trace: Trace, working: Mask) -> Limit | None:
     """A card at its limit holds its power still by moving its clock. A capped clock does not move."""
     held = _held_rows(trace, working)
-    if held is None or not np.isfinite(trace[Quantity.MEMORY_BUSY]).any():
+    if held is None or not np.isfinite(trace[q.MEMORY_BUSY]).any():
         return None
-    watts = _known(trace[Quantity.POWER][held])
+    watts = _known(trace[q.POWER][held])
     if len(watts) < _FEWEST_ROWS:
         return None
     low, middle, high = np.percentile(watts, (25, 50, 75))
-    slow, fast = np.percentile(trace[Quantity.GPU_FREQUENCY][held], (25, 75))
+    slow, fast = np.percentile(trace[q.GPU_FREQUENCY][held], (25, 75))
     if high - low > 0.02 * middle or fast <= 1.01 * slow:
         return None
     evidence = (
@@ -103,25 +109,28 @@ def _inferred_power(trace: Trace, working: Mask) -> Limit | None:
 
 
 def _overcurrent(trace: Trace) -> Limit | None:
-    events = round(float(np.nansum(trace[Quantity.OVERCURRENT_EVENTS])))
+    events = round(float(np.nansum(trace[q.OVERCURRENT_EVENTS])))
     evidence = f"Over-current or under-voltage events, each of which slows the clocks: {events}."
     return Limit("over-current", evidence, SPARE_THE_SUPPLY) if events else None
 
 
 def _low_ceiling(trace: Trace, working: Mask) -> Limit | None:
-    module = module_named(trace.module)
+    module = module_named(trace.subject.module)
     if module is None:
         return None
     caps = []
     for name, quantity, rated_mhz in (
-        ("GPU", Quantity.GPU_FREQUENCY_MAX, module.gpu_mhz),
-        ("memory", Quantity.MEMORY_FREQUENCY_MAX, module.memory_mhz),
+        ("GPU", q.GPU_FREQUENCY_MAX, module.gpu_mhz),
+        ("memory", q.MEMORY_FREQUENCY_MAX, module.memory_mhz),
     ):
-        ceiling = known_mean(trace[quantity][working])
-        if ceiling and ceiling < CAPPED_BELOW * rated_mhz * 1e6:
-            caps.append(
-                f"The {name} clock was capped at {ceiling / 1e6:.0f} of its rated {rated_mhz:.0f} MHz."
-            )
+        ceilings = trace.cells(quantity)
+        capped = working & (ceilings < CAPPED_BELOW * rated_mhz) & ~(trace[q.THERMAL_THROTTLED] > 0)
+        share = trace.mean(capped, working & np.isfinite(ceilings)) or 0
+        if share >= _CAPPED_FOR:  # name the cap that stood longest, since a mean of several never existed
+            distinct, places = np.unique(ceilings[capped], return_inverse=True)
+            mhz = distinct[np.bincount(places, trace.lengths[capped]).argmax()]
+            when = f", for {share:.0%} of the working time" if share < 0.95 else ""
+            caps.append(f"The {name} clock was capped at {mhz:.0f} of its rated {rated_mhz:.0f} MHz{when}.")
     return Limit("clock-cap", " ".join(caps), _FOR_CAP) if caps else None
 
 
@@ -134,18 +143,18 @@ def _held_clock(trace: Trace, working: Mask) -> Limit | None:
 
 def _held_memory_clock(trace: Trace, working: Mask) -> Limit | None:
     """The governor should raise a memory clock that is so well used. At its idle steps, any share is high."""
-    clock, ceiling = trace[Quantity.MEMORY_FREQUENCY], trace[Quantity.MEMORY_FREQUENCY_MAX]
-    fed = working & (trace[Quantity.GPU_UTILIZATION] >= FED_FROM)
+    clock, ceiling = trace[q.MEMORY_FREQUENCY], trace[q.MEMORY_FREQUENCY_MAX]
+    fed = working & (trace[q.GPU_UTILIZATION] >= FED_FROM)
     slow = (clock >= LOWEST_MEMORY_CEILING_HERTZ) & (clock < HELD_DOWN_BELOW * ceiling)
-    held = fed & slow & (trace[Quantity.MEMORY_BANDWIDTH] >= BANDWIDTH_BOUND_FROM)
-    if held.sum() < max(_FEWEST_ROWS, fed.sum() / 2):
+    held = fed & slow & (trace[q.MEMORY_BANDWIDTH] >= BANDWIDTH_BOUND_FROM)
+    if not _is_the_rule(trace, held, fed):
         return None
-    stayed = f"{clock[held].mean() / 1e6:.0f} of {ceiling[held].mean() / 1e6:.0f} MHz"
+    stayed = _clock_text(trace, held, q.MEMORY_FREQUENCY, q.MEMORY_FREQUENCY_MAX)
     return Limit("clock-cap", f"Though much used, the memory ran at {stayed}.", _FOR_CAP)
 
 
 def _low_memory(trace: Trace) -> Limit | None:
-    used, total = trace[Quantity.MEMORY_USED], trace[Quantity.MEMORY_TOTAL]
+    used, total = trace[q.MEMORY_USED], trace[q.MEMORY_TOTAL]
     full = (total > 0) & (used >= LOW_MEMORY_FROM * total)
     if not full.any():
         return None

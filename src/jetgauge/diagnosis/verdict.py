@@ -5,21 +5,20 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
-from jetgauge.diagnosis.assessment import Assessment, Phase, Verdict
-from jetgauge.diagnosis.bottleneck import FOR_GPU, FOR_MEMORY, RULES, Mask, Signals
-from jetgauge.diagnosis.figures import displayed
+from jetgauge.diagnosis.assessment import Assessment, Phase, Ruling, Verdict
+from jetgauge.diagnosis.bottleneck import FOR_GPU, FOR_MEMORY, RULES, Signals
 from jetgauge.diagnosis.limits import find_limits
-from jetgauge.diagnosis.phases import IDLE, SHORTEST_SECONDS, VERDICTS, Stretches, find_phases, row_seconds
+from jetgauge.diagnosis.phases import IDLE, SHORTEST_SECONDS, VERDICTS, Phases, find_phases
+from jetgauge.model import quantities as q
 from jetgauge.model.modules import Module
-from jetgauge.model.trace import Quantity, Trace, Values, follows_gap, known_mean
-from jetgauge.support.text import printable
+from jetgauge.model.quantities import displayed
+from jetgauge.model.trace import Mask, Trace, Values, weighted_mean
 
 MOST_PHASES = 50
+KNOWN_THROUGHOUT = 0.95  # of the time for which the power must be known, for there to be an energy
 _MAJORITY = 0.6  # of the working time, for one verdict to stand for the run
 _START_UP_BELOW = 0.25  # GPU utilization while a program loads its data
-
 # Low power modes switch off up to half of the GPU, so a load at its limit can be far from the rated one.
 _NEAR_A_PEAK = 0.35
 _CLEAR_LEAD = 3.0
@@ -27,17 +26,16 @@ _CLEAR_LEAD = 3.0
 
 def judge(trace: Trace) -> Assessment:
     """Judge a trace of any length. Idle time and a light start-up do not count towards its verdict."""
-    means = displayed({quantity: known_mean(values) for quantity, values in trace.series.items()})
-    seconds = _measured_seconds(trace)
+    means = displayed({quantity: trace.mean(trace[quantity]) for quantity in q.SUMMARIZED})
     assessment = Assessment(
-        platform=trace.platform,
-        gpu_name=trace.gpu_name,
-        power_mode=trace.power_mode,
+        platform=trace.subject.platform,
+        gpu_name=trace.subject.gpu_name,
+        power_mode=trace.subject.power_mode,
         samples=len(trace),
-        duration_seconds=round(float(seconds.sum()), 3),
+        duration_seconds=round(trace.seconds, 3),
         working_seconds=0.0,
-        energy_joules=_energy(trace[Quantity.POWER], seconds),
-        gpu_utilization_mean=means.get("gpu_utilization_percent"),
+        energy_joules=_energy(trace),
+        gpu_utilization_mean=means.get(q.GPU_UTILIZATION.key),
         verdict=Verdict.UNDETERMINED,
         reason="There are no samples.",
         advice="Record for longer.",
@@ -47,121 +45,126 @@ def judge(trace: Trace) -> Assessment:
         phases=[],
         phases_omitted=0,
         limits=[],
-        notes=list(trace.notes),
+        notes=[*trace.notes, *_coverage_notes(trace)],
     )
     if len(trace):
-        stretches = find_phases(trace)
-        _decide_run(assessment, stretches)
-        assessment.phases = _listed(trace, stretches)
-        assessment.phases_omitted = len(stretches.starts) - len(assessment.phases)
-        working = np.repeat(stretches.working, stretches.rows)
-        assessment.working_seconds = round(float(seconds[working].sum()), 3)
+        phases = find_phases(trace)
+        _decide_run(assessment, phases)
+        assessment.phases = _listed(trace, phases)
+        assessment.phases_omitted = len(phases.starts) - len(assessment.phases)
+        assessment.working_seconds = round(float(phases.seconds[phases.working].sum()), 3)
+        working = np.repeat(phases.working, phases.rows)
         assessment.limits = find_limits(trace, working)
-        if assessment.verdict is Verdict.UNDETERMINED and trace.recorded_verdict:
-            assessment.advice = (
-                "Use the verdict of the run that wrote this file, which saw more than these columns: "
-                + printable(trace.recorded_verdict)
-            )
-        if assessment.verdict is Verdict.HOST_BOUND and row_seconds(trace) > SHORTEST_SECONDS:
+        row_seconds = trace.mean(trace.lengths, working) or 0
+        if assessment.verdict is Verdict.HOST_BOUND and row_seconds > SHORTEST_SECONDS:
             assessment.notes.append(
-                f"Rows of {row_seconds(trace):.0f} s cannot tell waiting from pauses between jobs. "
+                f"Rows of {row_seconds:.0f} s cannot tell waiting from pauses between jobs. "
                 "To judge the jobs themselves, measure once a second."
             )
     return assessment
 
 
-def _measured_seconds(trace: Trace) -> Values:
-    """The time that each row stands for. A gap belongs to no row."""
-    step = row_seconds(trace)
-    return np.where(follows_gap(trace.times), step, np.diff(trace.times, prepend=trace.times[:1] - step))
-
-
-def _energy(watts: Values, seconds: Values) -> float | None:
-    """Unknown unless power was known nearly throughout."""
-    known = np.isfinite(watts)
-    if not known.any() or known.mean() < 0.95:
+def _energy(trace: Trace) -> float | None:
+    watts = trace[q.POWER]
+    if (trace.mean(np.isfinite(watts)) or 0) < KNOWN_THROUGHOUT:
         return None
-    return round(float(np.average(watts[known], weights=seconds[known]) * seconds.sum()), 3)
+    return round((trace.mean(watts) or 0) * trace.seconds, 3)
 
 
 def _peak(values: Values) -> float:
     return float(np.fmax.reduce(values, initial=-np.inf))
 
 
-def _voters(stretches: Stretches) -> Mask:
+def _coverage_notes(trace: Trace) -> list[str]:
+    notes = []
+    if gaps := trace.gaps:
+        start, length = max(gaps, key=lambda gap: gap[1])
+        several = f"{len(gaps):,} gaps, {sum(gap[1] for gap in gaps):.0f} s in all, have no rows. The longest"
+        opening = several if len(gaps) > 1 else "1 gap has no rows. It"
+        notes.append(f"{opening} starts at {start:.10g} s and lasts {length:.10g} s.")
+    for quantity in (q.GPU_UTILIZATION, q.GPU_FREQUENCY):
+        if unknown := int(np.isnan(trace[quantity]).sum()):
+            notes.append(
+                f"{quantity.header} is unknown in {unknown:,} of {len(trace):,} rows, "
+                "so those cells are empty."
+            )
+    return notes
+
+
+def _voters(phases: Phases) -> Mask:
     """The phases that speak for the run: those with work, less a light start-up before the real work."""
-    working = stretches.working
+    working = phases.working
     if not working.any():
-        idle: Mask = stretches.kinds == IDLE
-        return idle if idle.any() else ~idle
-    busy = np.where(working, stretches.signals.busy, 0)
+        # A run is not idle if the GPU was busy in a time of which nothing else is known.
+        unexplained = (phases.kinds != IDLE) & np.isfinite(phases.signals.busy)
+        return next(marks for marks in (unexplained, phases.kinds == IDLE, ~working) if marks.any())
+    busy = np.where(working, phases.signals.busy, 0)
     start_up = ~np.logical_or.accumulate(busy >= _START_UP_BELOW)
-    busy_rows = busy * stretches.rows
-    return working & ~start_up if busy_rows[start_up].sum() < busy_rows[~start_up].sum() else working
+    busy_seconds = busy * phases.seconds
+    return working & ~start_up if busy_seconds[start_up].sum() < busy_seconds[~start_up].sum() else working
 
 
-def _decide_run(assessment: Assessment, stretches: Stretches) -> None:
-    voters, kinds = _voters(stretches), stretches.kinds
-    shares = np.bincount(kinds[voters], stretches.rows[voters]) / stretches.rows[voters].sum()
+def _decide_run(assessment: Assessment, phases: Phases) -> None:
+    voters, kinds, seconds = _voters(phases), phases.kinds, phases.seconds
+    shares = np.bincount(kinds[voters], seconds[voters]) / seconds[voters].sum()
     if shares.max() < _MAJORITY:
         parts = ", ".join(f"{share:.0%} {verdict}" for verdict, share in zip(VERDICTS, shares) if share)
         assessment.reason = f"No one limit holds for most of the working time: {parts}."
         assessment.advice = "Read the phases one by one, or measure each part of the work by itself."
-        assessment.evidence = _evidence(stretches, voters)
+        assessment.evidence = _evidence(phases, voters)
         return
     winners = voters & (kinds == shares.argmax())
-    rule_index = np.bincount(stretches.rules[winners], stretches.rows[winners]).argmax()
-    winners &= stretches.rules == rule_index
-    pooled = Signals(*(np.array([_pooled(values, stretches, winners)]) for values in stretches.signals))
+    rule_index = np.bincount(phases.rules[winners], seconds[winners]).argmax()
+    winners &= phases.rules == rule_index
+    pooled = Signals(*(np.array([weighted_mean(each, seconds * winners)], float) for each in phases.signals))
     rule = RULES[rule_index]
-    assessment.verdict, assessment.reason, assessment.advice = (
-        rule.verdict,
-        rule.explain(pooled, 0),
-        rule.advice,
-    )
-    assessment.evidence = _evidence(stretches, winners)
-    if stretches.working.any() and not winners.all():
-        share = stretches.rows[winners].sum() / stretches.rows.sum()
-        seconds = share * assessment.duration_seconds
-        assessment.reason += f" That covers about {seconds:.0f} s of the {assessment.duration_seconds:.0f} s."
+    assessment.verdict, assessment.advice = rule.verdict, rule.advice
+    assessment.reason, assessment.evidence = rule.explain(pooled, 0), _evidence(phases, winners)
+    if phases.working.any() and not winners.all():
+        assessment.reason += (
+            f" That covers about {seconds[winners].sum():.0f} s of the {seconds.sum():.0f} s."
+        )
 
 
-def _pooled(values: Values | Mask, stretches: Stretches, chosen: Mask) -> float:
-    known = chosen & np.isfinite(values)
-    return float(np.average(values[known], weights=stretches.rows[known])) if known.any() else np.nan
+def _evidence(phases: Phases, chosen: Mask) -> dict[str, float]:
+    weights = phases.seconds * chosen
+    return displayed({quantity: weighted_mean(means, weights) for quantity, means in phases.means.items()})
 
 
-def _evidence(stretches: Stretches, chosen: Mask) -> dict[str, float]:
-    return displayed(
-        {quantity: _pooled(means, stretches, chosen) for quantity, means in stretches.means.items()}
-    )
-
-
-def _listed(trace: Trace, stretches: Stretches) -> list[Phase]:
-    step = row_seconds(trace)
-    phases = []
-    for index in np.sort(np.argsort(-stretches.rows, kind="stable")[:MOST_PHASES]):
-        start, rule = stretches.starts[index], RULES[stretches.rules[index]]
-        stop = start + stretches.rows[index]
-        end = min(trace.times[stop - 1] + step, trace.times[stop] if stop < len(trace) else np.inf)
-        means: dict[Quantity, float] = {q: float(values[index]) for q, values in stretches.means.items()}
-        phases.append(
+def _listed(trace: Trace, phases: Phases) -> list[Phase]:
+    listed, ends = [], trace.ends
+    for index in np.sort(np.argsort(-phases.seconds, kind="stable")[:MOST_PHASES]):
+        start, rule = phases.starts[index], RULES[phases.rules[index]]
+        listed.append(
             Phase(
                 start_seconds=round(float(trace.times[start]), 3),
-                end_seconds=round(float(end), 3),
+                end_seconds=round(float(ends[start + phases.rows[index] - 1]), 3),
                 verdict=rule.verdict,
-                reason=rule.explain(stretches.signals, index),
-                evidence=displayed(means),
+                reason=rule.explain(phases.signals, index),
+                evidence=displayed({each: float(means[index]) for each, means in phases.means.items()}),
             )
         )
-    return phases
+    return listed
 
 
 class Shares(NamedTuple):
-    """Of a module's peaks at the clocks in force."""
+    """What one of our own loads achieved, of a module's peaks at the clocks in force."""
 
     arithmetic: float
     bandwidth: float
+
+    @property
+    def ruling(self) -> Ruling | None:
+        """It needs no memory figure, and so no root."""
+        if max(self) < _NEAR_A_PEAK or max(self) < _CLEAR_LEAD * min(self):
+            return None
+        reason = (
+            f"By its own count, the load reached {self.arithmetic:.0%} of the module's fp32 peak "
+            f"and {self.bandwidth:.0%} of its memory bandwidth."
+        )
+        if self.arithmetic > self.bandwidth:
+            return Ruling(Verdict.GPU_BOUND, reason, FOR_GPU)
+        return Ruling(Verdict.MEMORY_BOUND, reason, FOR_MEMORY)
 
 
 def shares_of_peaks(
@@ -173,24 +176,3 @@ def shares_of_peaks(
         flops / (module.fp32_flops * clock_share),
         bytes_per_second / module.bandwidth_bytes_per_second(memory_hertz),
     )
-
-
-def settled_by_rates(assessment: Assessment, shares: Shares) -> Assessment:
-    """The assessment, with a verdict from the rates if the board's own figures gave none."""
-    if assessment.verdict is not Verdict.UNDETERMINED:
-        return assessment
-    if max(shares) < _NEAR_A_PEAK or max(shares) < _CLEAR_LEAD * min(shares):
-        return assessment
-    on_gpu = shares.arithmetic > shares.bandwidth
-    verdict, advice = (Verdict.GPU_BOUND, FOR_GPU) if on_gpu else (Verdict.MEMORY_BOUND, FOR_MEMORY)
-    reason = (
-        f"By its own count, the load reached {shares.arithmetic:.0%} of the module's fp32 peak "
-        f"and {shares.bandwidth:.0%} of its memory bandwidth."
-    )
-    phases = [
-        replace(phase, verdict=verdict, reason=reason)
-        if phase.verdict is Verdict.UNDETERMINED and "gpu_utilization_percent" in phase.evidence
-        else phase
-        for phase in assessment.phases
-    ]
-    return replace(assessment, verdict=verdict, reason=reason, advice=advice, phases=phases)

@@ -7,6 +7,8 @@ import hashlib
 import math
 import re
 import threading
+import time
+from collections import deque
 from email.message import Message
 from http import HTTPStatus
 from pathlib import Path
@@ -33,6 +35,7 @@ def routes(latest: Callable[[], Reading]) -> dict[str, Route]:
     return {
         "/": _page,
         "/metrics": lambda headers: renderer.response(latest(), wanted_format(headers)),
+        "/gauges": _Gauges(latest),
         "/healthz": lambda _: _health(latest()),
         "/reading": lambda _: Response(msgspec.json.encode(latest()), "application/json"),
     }
@@ -46,6 +49,23 @@ def _health(reading: Reading) -> Response:
         b"stale: no source delivers fresh data. /reading gives the cause under `sources`.\n",
         status=HTTPStatus.SERVICE_UNAVAILABLE,
     )
+
+
+class _Gauges:
+    """The live page's state. Its busy share is the mean since a request of about a second before."""
+
+    def __init__(self, latest: Callable[[], Reading]) -> None:
+        self._latest = latest
+        self._served: deque[tuple[float, Reading]] = deque(maxlen=2)
+
+    def __call__(self, _: Message) -> Response:
+        from jetgauge.model.gauges import page_state  # an exporter that nobody looks at is spared it
+
+        now, reading, served = time.monotonic(), self._latest(), list(self._served)
+        earlier = next((each for at, each in reversed(served) if 0.5 <= now - at <= 3), None)
+        if not served or now - served[-1][0] >= 0.5:
+            self._served.append((now, reading))
+        return Response(msgspec.json.encode(page_state(reading, earlier)), "application/json")
 
 
 def _page(_: Message) -> Response:

@@ -17,15 +17,18 @@ INTERRUPTED = "interrupted"
 class Failure(msgspec.Struct):
     reason: str  # one of the names above
     detail: str
+    fix: str = ""
 
     def __str__(self) -> str:
-        return f"FAILED ({self.reason}): {self.detail}"
+        return f"FAILED ({self.reason}): {self.detail} {self.fix}".rstrip()
 
 
 class PhaseResult(msgspec.Struct):
     name: str
     workload: str
-    seconds: float
+    seconds: float  # without any time for which the process was suspended
+    start_seconds: float = 0.0  # from the start of the first phase
+    end_seconds: float = 0.0
     precision: Optional[str] = None
     size: Optional[str] = None  # the shape or the arrays that calibration chose
     target_busy_ratio: Optional[float] = None  # the mean, over ramps and pulses
@@ -64,6 +67,6 @@ class LoadResult(msgspec.Struct):
 class LoadAbortedError(Exception):
     """Ends a run early. What it has measured so far is still reported."""
 
-    def __init__(self, reason: str, detail: str) -> None:
-        super().__init__(detail)
-        self.failure = Failure(reason, detail)
+    def __init__(self, reason: str, detail: str, fix: str = "") -> None:
+        super().__init__(f"{detail} {fix}".rstrip())
+        self.failure = Failure(reason, detail, fix)

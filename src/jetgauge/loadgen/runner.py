@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Callable, Iterator, Sequence
 
 from jetgauge.loadgen.driver import Driver, Resting, Simulating, Tally
-from jetgauge.loadgen.phase import PhaseRun, hottest_celsius, judge_phase, sharing_notes, watts_of
+from jetgauge.loadgen.phase import PhaseRun, judge_phase
 from jetgauge.loadgen.profile import Phase, Profile
 from jetgauge.loadgen.result import INTERRUPTED, Failure, LoadAbortedError, LoadResult, PhaseResult
 from jetgauge.loadgen.safety import Guard
-from jetgauge.model.reading import Reading
+from jetgauge.model import quantities as q
+from jetgauge.model.reading import IDLE_BELOW, Reading
 from jetgauge.support.errors import JetgaugeError
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from jetgauge.loadgen.gpu.cuda import Device
     from jetgauge.sampling.sampler import Sampler
 
-_QUIET_SECONDS = 0.5  # for calibration to fade from the board's load figure before an idle first phase
+_QUIET_SECONDS = 2.5  # before an idle first phase, so that no scrape of it still shows the calibration
 
 
 @dataclass
@@ -59,14 +60,16 @@ class Load:
         sampler: Sampler,
         drive: Callable[[Phase], Driver],
         *,
+        gpu: str | None = None,
         demo: bool = False,
         holds_shared_memory: bool = False,
         notes: Sequence[str] = (),
     ) -> None:
-        self.profile, self._first_notes = profile, notes
+        self.profile, self._first_notes = profile, list(notes)
+        self.gpu = gpu or sampler.latest().find_gpu()  # its index, if the board's figures tell which it is
         self._sampler, self._drive, self._demo = sampler, drive, demo
         self._guard = Guard(profile.max_celsius, holds_shared_memory)
-        self._idle_watts = watts_of(sampler.latest()) or 0.0
+        self._idle_watts = q.POWER.of(sampler.latest(), self.gpu) or 0.0
         self._cpu: CpuLoad | None = None
         if not demo and any(phase.cpu_ratio_at(0) for phase in profile.phases):
             from jetgauge.loadgen import cpu
@@ -83,6 +86,7 @@ class Load:
         stop, progress = stop or threading.Event(), progress or Progress()
         failures: list[Failure] = []
         progress.started_at = None if stop.is_set() else time.time()
+        self._began = time.monotonic()
         for phase in self.profile.schedule:
             if stop.is_set():
                 break
@@ -115,14 +119,19 @@ class Load:
         if cpu:
             cpu.reset()
         progress.current = run = PhaseRun(
-            phase, driver, cpu, self._sampler.latest, self._guard, self._idle_watts
+            phase, driver, cpu, self._sampler.latest, self.gpu, self._guard, self._idle_watts
         )
-        aborted = []
+        aborted, start_seconds = [], time.monotonic() - self._began
         try:
             run.run(stop)
         except LoadAbortedError as error:
             aborted.append(error.failure)
         result = run.result()
+        result.start_seconds, result.end_seconds = start_seconds, time.monotonic() - self._began
+        if run.suspended_seconds:
+            self._first_notes.append(
+                f"Phase {phase.label} was suspended for {run.suspended_seconds:.0f} s, which is left out."
+            )
         progress.finish_phase(result)
         failures += judge_phase(phase, result, completed=not aborted and not stop.is_set()) + aborted
         return not aborted and not result.errors
@@ -163,32 +172,42 @@ def open_load(
         with open_session(kinds, profile.memory, stop, device) as session:
             if not profile.phases[0].kind.code:
                 time.sleep(_QUIET_SECONDS)
-            shared, notes = session.device.integrated, sharing_notes(before)
-            yield Load(profile, sampler, session.drive, holds_shared_memory=shared, notes=notes)
+            gpu = loaded_gpu(before, session.device)
+            shared, notes = session.device.integrated, sharing_notes(before, gpu)
+            yield Load(profile, sampler, session.drive, gpu=gpu, holds_shared_memory=shared, notes=notes)
     else:
         yield Load(profile, sampler, lambda phase: Resting())
 
 
-def run_profile(
-    profile: Profile, sampler: Sampler, *, demo: bool = False, stop: threading.Event | None = None
-) -> LoadResult:
-    with open_load(profile, sampler, demo=demo, stop=stop) as load:
-        return load.run(stop)
+def loaded_gpu(reading: Reading, device: Device) -> str | None:
+    """CUDA and NVML number cards differently, so only the address tells which one a load is on."""
+    return reading.find_gpu(device.address) or reading.find_gpu()
+
+
+def sharing_notes(before: Reading, gpu: str | None) -> list[str]:
+    """What to say of a run, given a reading from before it touched the GPU."""
+    ratio = q.GPU_UTILIZATION.of(before, gpu) or 0
+    if ratio < IDLE_BELOW:
+        return []
+    return [
+        f"The GPU was already {ratio:.0%} busy before the start. Whatever shares it lowers the rates, "
+        "and counts towards the busy time and the power."
+    ]
 
 
 def _require_fit_board(profile: Profile, reading: Reading) -> None:
     try:
         Guard(profile.max_celsius, holds_shared_memory=False).check(reading, time.monotonic())
     except LoadAbortedError as error:
-        raise JetgaugeError(f"Too hot to start. {error}") from error
-    has_power = reading.board_power_watts or any(gpu.power_watts for gpu in reading.gpus.values())
+        raise JetgaugeError(f"Too hot to start. {error.failure.detail}", error.failure.fix) from error
+    has_power = any(q.POWER.of(reading, gpu) for gpu in (None, *reading.gpus))
     if any(phase.watts for phase in profile.phases) and not has_power:
         raise JetgaugeError(
-            f"The profile {profile.name} has a target in `watts`, but no power can be read here. "
-            "Use `busy` instead, or ask `jetgauge doctor` why."
+            f"The profile {profile.name} has a target in `watts`, but no power can be read here.",
+            "Use `busy` instead, or ask `jetgauge doctor` why.",
         )
-    if profile.max_celsius and hottest_celsius(reading) is None:
+    if profile.max_celsius and q.HOTTEST.of(reading, None) is None:
         raise JetgaugeError(
-            f"The profile {profile.name} sets `max_celsius`, but no temperature can be read here. "
-            "Ask `jetgauge doctor` why."
+            f"The profile {profile.name} sets `max_celsius`, but no temperature can be read here.",
+            "Ask `jetgauge doctor` why.",
         )

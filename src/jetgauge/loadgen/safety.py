@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from jetgauge.loadgen.result import LOW_MEMORY, NO_TEMPERATURE, TOO_HOT, LoadAbortedError
 from jetgauge.model.reading import Reading
 
@@ -9,6 +11,7 @@ MIB = 1 << 20
 MARGIN_CELSIUS = 3.0  # under critical, yet above the throttle point, so that throttling can be studied
 UNKNOWN_LIMIT_CELSIUS = 95.0
 BLIND_SECONDS = 10.0
+_LONGEST_LOOK_SECONDS = 2.0
 
 
 def reserve_bytes(total_bytes: int) -> int:
@@ -26,11 +29,8 @@ class Guard:
     def __init__(self, max_celsius: float | None, holds_shared_memory: bool) -> None:
         self._max_celsius = max_celsius
         self._holds_shared_memory = holds_shared_memory
-        self._last_seen: float | None = None
-
-    @property
-    def has_seen_a_temperature(self) -> bool:
-        return self._last_seen is not None
+        self.has_seen_a_temperature = False
+        self._blind_seconds, self._looked_at = 0.0, -math.inf
 
     def check(self, reading: Reading, now: float) -> None:
         self._check_temperatures(reading, now)
@@ -43,16 +43,19 @@ class Guard:
         ):
             raise LoadAbortedError(
                 LOW_MEMORY,
-                f"Only {available // MIB} MiB of memory was left. "
+                f"Only {available // MIB} MiB of memory was left.",
                 "Close other programs, or lower `memory` in the profile.",
             )
 
     def _check_temperatures(self, reading: Reading, now: float) -> None:
+        # Only the time in which we looked counts: a suspended process reads nothing, and loads nothing.
+        self._blind_seconds += min(now - self._looked_at, _LONGEST_LOOK_SECONDS)
+        self._looked_at = now
         any_critical = any(sensor.critical_celsius for sensor in reading.temperatures.values())
         for name, sensor in reading.temperatures.items():
             if sensor.celsius is None:
                 continue
-            self._last_seen = now
+            self.has_seen_a_temperature, self._blind_seconds = True, 0.0
             limits = [] if self._max_celsius is None else [self._max_celsius]
             if sensor.critical_celsius:
                 limits.append(sensor.critical_celsius - MARGIN_CELSIUS)
@@ -61,11 +64,13 @@ class Guard:
             if limits and sensor.celsius >= min(limits):
                 raise LoadAbortedError(
                     TOO_HOT,
-                    f"The sensor {name} reached {sensor.celsius:.1f} C, and the limit is {min(limits):g} C. "
+                    f"The sensor {name} reached {sensor.celsius:.1f} °C, "
+                    f"and the limit is {min(limits):g} °C.",
                     "Check the fan and the heat sink.",
                 )
-        if self._last_seen is not None and now - self._last_seen > BLIND_SECONDS:
+        if self.has_seen_a_temperature and self._blind_seconds > BLIND_SECONDS:
             raise LoadAbortedError(
                 NO_TEMPERATURE,
-                f"No temperature could be read for {BLIND_SECONDS:g} s. `jetgauge doctor` says why.",
+                f"No temperature could be read for {BLIND_SECONDS:g} s.",
+                "`jetgauge doctor` says why.",
             )

@@ -3,6 +3,13 @@
 from typing import Dict, List, Optional
 
 import msgspec
+from msgspec.structs import replace
+
+from jetgauge.support.errors import JetgaugeError
+
+SIMULATED_SUFFIX = " (simulated)"
+IDLE_BELOW = 0.05  # of the time busy
+CAPPED_BELOW = 0.97  # of a rated clock; clock tables round differently from specifications
 
 
 class Record(msgspec.Struct, omit_defaults=True):
@@ -15,6 +22,15 @@ class Clock(Record):
     max_hertz: Optional[float] = None  # the ceiling in force: the power mode's, or a lower cap
     top_hertz: Optional[float] = None  # the highest step in the clock table, whatever the mode
     rated_hertz: Optional[float] = None  # from the module's specification
+    mode_max_hertz: Optional[float] = None  # the ceiling that would be in force but for heat
+
+
+def is_capped(hertz: Optional[float], full_hertz: Optional[float], share: float = CAPPED_BELOW) -> bool:
+    return bool(hertz and full_hertz and hertz < share * full_hertz)
+
+
+def pci_address(domain: int, bus: int, device: int) -> str:
+    return f"{domain:04x}:{bus:02x}:{device:02x}.0"
 
 
 class Gpu(Record):
@@ -28,14 +44,21 @@ class Gpu(Record):
     railgate_allowed: Optional[bool] = None
     memory_used_bytes: Optional[int] = None  # on a Jetson, the GPU's share of RAM
     # The rest comes from NVML.
+    address: Optional[str] = None  # on the PCI bus. Unlike the index, it is the same to NVML and to CUDA
     memory_total_bytes: Optional[int] = None
     memory_busy_ratio: Optional[float] = None  # share of time with any transfer, not of bandwidth
     memory_clock: Clock = msgspec.field(default_factory=Clock)
     power_watts: Optional[float] = None
     power_limit_watts: Optional[float] = None
     energy_joules: Optional[float] = None
+    energy_age_seconds: Optional[float] = None  # since the counter reached that value
     throttled: Dict[str, bool] = {}  # by reason: power, thermal, hardware, power_brake, clock_setting
     activity_ratios: Dict[str, float] = {}  # by unit: sm, tensor, fp32, dram
+
+    @property
+    def is_card(self) -> bool:
+        """Whether it has memory, power and heat of its own, apart from the machine's."""
+        return self.integrated is False or self.memory_total_bytes is not None
 
 
 class Cpu(Record):
@@ -64,6 +87,10 @@ class Temperature(Record):
     throttle_celsius: Optional[float] = None  # where the board starts to slow down
     critical_celsius: Optional[float] = None  # where it shuts down
 
+    @property
+    def is_past_throttling(self) -> bool:
+        return bool(self.celsius and self.throttle_celsius and self.celsius >= self.throttle_celsius)
+
 
 class Rail(Record):
     watts: Optional[float] = None
@@ -71,6 +98,7 @@ class Rail(Record):
     amperes: Optional[float] = None
     critical_amperes: Optional[float] = None
     energy_joules: Optional[float] = None
+    lag_seconds: Optional[float] = None  # the time constant with which the monitor smooths the power
 
 
 class Fan(Record):
@@ -103,12 +131,18 @@ class Board(Record):
     power_modes: Dict[str, int] = {}  # name to id; ids differ between modules
     clocks_pinned: Optional[bool] = None
     simulated: bool = False
+    tegra: Optional[bool] = None  # a Jetson's chip or system was found, even if its module is unknown
 
 
 class SourceHealth(Record):
     up: bool
     age_seconds: Optional[float] = None  # since its last good sample
-    problem: Optional[str] = None  # cause and fix
+    problem: Optional[str] = None
+    fix: Optional[str] = None
+
+    @property
+    def message(self) -> str:
+        return f"{self.problem or ''} {self.fix or ''}".strip()
 
 
 class Reading(Record):
@@ -121,6 +155,7 @@ class Reading(Record):
     rails: Dict[str, Rail] = {}
     board_power_watts: Optional[float] = None
     board_energy_joules: Optional[float] = None
+    board_energy_age_seconds: Optional[float] = None
     fans: Dict[str, Fan] = {}
     engines: Dict[str, Engine] = {}
     overcurrent_events: Dict[str, int] = {}  # since boot, by alarm: oc1, oc2, oc3
@@ -133,8 +168,51 @@ class Reading(Record):
         return any(source.up for source in self.sources.values())
 
     @property
+    def is_jetson(self) -> bool:
+        return bool(self.board.tegra or self.board.module or self.board.l4t)
+
+    @property
+    def is_hot(self) -> bool:
+        """Whether a cooling device lowers a clock, or a sensor has reached the point at which one will."""
+        return any(self.thermal_throttled.values()) or any(
+            sensor.is_past_throttling for sensor in self.temperatures.values()
+        )
+
+    @property
+    def platform_name(self) -> str:
+        gpu_name = next((gpu.name for gpu in self.gpus.values() if gpu.name), None)
+        return self.board.module or self.board.model or gpu_name or "unknown platform"
+
+    @property
     def platform(self) -> str:
         """What to call this machine in a title."""
-        gpu_name = next((gpu.name for gpu in self.gpus.values() if gpu.name), None)
-        name = self.board.module or self.board.model or gpu_name or "unknown platform"
-        return f"{name} (simulated)" if self.board.simulated else name
+        return self.platform_name + SIMULATED_SUFFIX * self.board.simulated
+
+    def aged(self, seconds: float) -> "Reading":
+        """The same figures this much later."""
+        changes: Dict[str, object] = {}
+        if self.board_energy_age_seconds is not None:
+            changes["board_energy_age_seconds"] = round(self.board_energy_age_seconds + seconds, 4)
+        if timed := {
+            index: replace(gpu, energy_age_seconds=round(gpu.energy_age_seconds + seconds, 4))
+            for index, gpu in self.gpus.items()
+            if gpu.energy_age_seconds is not None
+        }:
+            changes["gpus"] = {**self.gpus, **timed}
+        return replace(self, **changes) if changes else self
+
+    def find_gpu(self, wanted: Optional[str] = None) -> Optional[str]:
+        """The index of the GPU with this index or address. With nothing wanted, that of the only one."""
+        if wanted is None:
+            return next(iter(self.gpus)) if len(self.gpus) == 1 else None
+        return next((index for index, gpu in self.gpus.items() if wanted in (index, gpu.address)), None)
+
+    def choose_gpu(self, wanted: Optional[str]) -> str:
+        """The same for a user's --gpu, where finding none is an error."""
+        if index := self.find_gpu(wanted):
+            return index
+        if not self.gpus:
+            raise JetgaugeError("No GPU was found.", "`jetgauge doctor` says why, and --demo simulates one.")
+        options = ", ".join(f"--gpu {index} ({gpu.name or 'unnamed'})" for index, gpu in self.gpus.items())
+        problem = "This machine has several GPUs." if wanted is None else f"There is no GPU {wanted}."
+        raise JetgaugeError(problem, f"Choose from: {options}.")

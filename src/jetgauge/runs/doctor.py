@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import textwrap
 from contextlib import closing
 from pathlib import Path
 from typing import Callable, Iterator
@@ -14,22 +13,23 @@ import msgspec
 import numpy as np
 
 from jetgauge.diagnosis.doctor import Access, Finding, UnderLoad, jetpack_finding, runtime_finding
-from jetgauge.diagnosis.doctor.missing import hardware_notes, is_jetson, missing_findings
+from jetgauge.diagnosis.doctor.missing import hardware_notes, missing_findings
 from jetgauge.diagnosis.doctor.speed import speed_findings
 from jetgauge.loadgen.gpu.cuda import Device
 from jetgauge.loadgen.profile import Profile, load_profile
 from jetgauge.loadgen.runner import open_load
+from jetgauge.model import quantities as q
+from jetgauge.model.quantities import Quantity
 from jetgauge.model.reading import Clock, Reading
-from jetgauge.model.trace import Quantity, Trace
+from jetgauge.model.trace import Trace
+from jetgauge.runs.load import run_load
 from jetgauge.sampling.choice import is_url
 from jetgauge.sampling.sampler import Sampler, open_sampler
 from jetgauge.sources.kernel.identity import NVPMODEL_CONF
 from jetgauge.sources.tree import open_tree
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.support.text import printable
-from jetgauge.traces.recorder import Recorder
-from jetgauge.views.load import scaled
-from jetgauge.views.text import paragraph
+from jetgauge.support.text import joined, printable
+from jetgauge.support.units import MEGAHERTZ, scaled
 
 SAMPLE_SECONDS = 0.25
 _LOAD_SECONDS = 5.0  # of each kind; the clocks take a second or two to rise
@@ -45,18 +45,14 @@ class Examination(msgspec.Struct):
     notes: list[str]
 
 
-def is_this_machine(source: str, root: Path) -> bool:
-    return not is_url(source) and root.resolve() == Path("/")
-
-
 def examine(source: str, root: Path, *, demo: bool, load: bool, tell: Callable[[str], None]) -> Examination:
-    local = is_this_machine(source, root) and not demo
+    local = _is_plainly_here(source, root) and not demo
     interval = SAMPLE_SECONDS if load else 1.0
     with open_sampler(source, root, interval_seconds=interval, demo=demo, keep_trying=True) as sampler:
         sampler.wait_for_first_reading()
         reading = sampler.latest()
         if not local and not reading.is_fresh:
-            raise JetgaugeError(" ".join(health.problem or "" for health in reading.sources.values()))
+            raise JetgaugeError(" ".join(health.message for health in reading.sources.values()))
         notes = hardware_notes(reading)
         setup = _setup_findings(reading, notes) if local else []
         under_load = None
@@ -86,6 +82,11 @@ def examine(source: str, root: Path, *, demo: bool, load: bool, tell: Callable[[
     )
 
 
+def _is_plainly_here(source: str, root: Path) -> bool:
+    """Not through a folder, as in a container, where CUDA and Docker would not be the board's."""
+    return not is_url(source) and root.resolve() == Path("/")
+
+
 def _from_files(source: str, root: Path, local: bool) -> tuple[Access, str]:
     """What a Reading does not hold: whether debugfs is open to us, and the text of nvpmodel.conf."""
     if is_url(source):
@@ -112,7 +113,7 @@ def _under_load(sampler: Sampler, demo: bool, findings: list[Finding]) -> UnderL
     try:
         under_load, failures = probe_under_load(sampler, demo=demo)
     except JetgaugeError as error:
-        findings.append(Finding.from_message("load-failed", str(error)))
+        findings.append(Finding.of("load-failed", error.cause, error.fix))
         return None
     findings += failures
     return under_load
@@ -125,18 +126,17 @@ def _facts(reading: Reading, load: UnderLoad | None) -> Iterator[tuple[str, str 
     yield "Power mode", board.power_mode
     for index, gpu in reading.gpus.items():
         name = "GPU clock" if len(reading.gpus) == 1 else f"GPU {index} clock"
-        yield name, _clock_text(gpu.clock, load.gpu_hertz if index == next(iter(reading.gpus)) else None)
-    if is_jetson(reading):
+        yield name, _clock_text(gpu.clock, load.gpu_hertz if index == load.gpu else None)
+    if reading.is_jetson:
         yield "Memory clock", _clock_text(reading.memory.clock, load.memory_hertz)
         yield (
             "CPU clock",
             next(filter(None, (_clock_text(cpu.clock, None) for cpu in reading.cpus.values())), None),
         )
-    rates = [
-        load.flops and scaled(load.flops, "FLOP/s fp32"),
-        load.bytes_per_second and scaled(load.bytes_per_second, "B/s"),
-    ]
-    yield "Achieved", ", ".join(str(rate) for rate in rates if rate)
+    yield (
+        "Achieved",
+        joined(scaled(load.flops or None, "FLOP/s fp32"), scaled(load.bytes_per_second or None, "B/s")),
+    )
 
 
 def _clock_text(clock: Clock, loaded_hertz: float | None) -> str:
@@ -146,20 +146,7 @@ def _clock_text(clock: Clock, loaded_hertz: float | None) -> str:
         "ceiling": clock.max_hertz,
         "rated": clock.rated_hertz or clock.top_hertz,
     }
-    return ", ".join(f"{name} {hertz / 1e6:.0f} MHz" for name, hertz in parts.items() if hertz)
-
-
-def describe(examination: Examination) -> str:
-    facts = [f"{name + ':':15}{text}" for name, text in examination.facts.items()]
-    blocks = ["\n".join([examination.platform, *facts])]
-    for finding in examination.findings:
-        lines = [paragraph("Found", finding.evidence), paragraph("Fix", finding.fix)]
-        blocks.append(finding.id + "\n" + textwrap.indent("\n".join(lines), "  "))
-    if not examination.findings:
-        blocks.append("Nothing is wrong that these checks can see.")
-    if examination.notes:
-        blocks.append("\n".join(paragraph("Note", note) for note in examination.notes))
-    return "\n\n".join(blocks)
+    return ", ".join(f"{name} {MEGAHERTZ.text(hertz)}" for name, hertz in parts.items() if hertz)
 
 
 def probe_cuda() -> Finding | None:
@@ -167,7 +154,7 @@ def probe_cuda() -> Finding | None:
         with closing(Device()) as device:
             device.kernel("compare")
     except JetgaugeError as error:
-        return Finding.from_message("cuda-unusable", str(error))
+        return Finding.of("cuda-unusable", error.cause, error.fix)
     return None
 
 
@@ -182,7 +169,7 @@ def probe_docker() -> Finding | None:
         with connect() as client:
             return runtime_finding(client.info().get("Runtimes") or {})
     except JetgaugeError as error:
-        return Finding.from_message("docker-unavailable", str(error))
+        return Finding.of("docker-unavailable", error.cause, error.fix)
 
 
 def probe_jetpack_setting(l4t: str, folder: Path) -> Finding | None:
@@ -202,21 +189,20 @@ def probe_jetpack_setting(l4t: str, folder: Path) -> Finding | None:
 def probe_under_load(sampler: Sampler, *, demo: bool) -> tuple[UnderLoad, list[Finding]]:
     """Keep the GPU busy, and then the memory. The findings are the load's own failures."""
     phases = [load_profile(name).lasting(_LOAD_SECONDS).phases[0] for name in ("compute", "memory")]
-    gpu = next(iter(sampler.latest().gpus))
-    with open_load(Profile(name="doctor", phases=phases), sampler, demo=demo) as load:  # noqa: SIM117
-        with Recorder(sampler.latest, SAMPLE_SECONDS) as recorder:
-            result = load.run()
-    trace = recorder.trace(gpu)
+    with open_load(Profile(name="doctor", phases=phases), sampler, demo=demo) as load:
+        run, result = run_load(load, sampler, interval_seconds=SAMPLE_SECONDS)
+    trace = run.trace
     seen = UnderLoad(
-        gpu_hertz=_settled(trace, Quantity.GPU_FREQUENCY, 0),
-        memory_hertz=_settled(trace, Quantity.MEMORY_FREQUENCY, 1),
+        gpu=load.gpu,
+        gpu_hertz=_settled(trace, q.GPU_FREQUENCY, 0),
+        memory_hertz=_settled(trace, q.MEMORY_FREQUENCY, 1),
         flops=next((phase.operations_per_second for phase in result.phases[:1]), None),
         bytes_per_second=next((phase.bytes_per_second for phase in result.phases[1:]), None),
-        overcurrent_events=round(float(np.nansum(trace[Quantity.OVERCURRENT_EVENTS]))),
-        throttled_by_heat=bool((trace[Quantity.THERMAL_THROTTLED] > 0).any()),
+        overcurrent_events=round(float(np.nansum(trace[q.OVERCURRENT_EVENTS]))),
+        throttled_by_heat=bool((trace[q.THERMAL_THROTTLED] > 0).any()),
     )
     return seen, [
-        Finding.from_message(f"load-{failure.reason}", failure.detail) for failure in result.failures
+        Finding.of(f"load-{failure.reason}", failure.detail, failure.fix) for failure in result.failures
     ]
 
 

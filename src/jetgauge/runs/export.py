@@ -1,4 +1,4 @@
-"""Exporting from Prometheus: which boards, which time, and which files."""
+"""Runs from Prometheus: which boards, and which time."""
 
 from __future__ import annotations
 
@@ -7,31 +7,28 @@ import re
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
-from typing import Callable, List, Mapping, NamedTuple, Optional, Sequence, Tuple
+from typing import Callable, Mapping, NamedTuple, Sequence
 
-import msgspec
+import numpy as np
 
-from jetgauge.model.columns import UTILIZATION, frequency_percent
-from jetgauge.model.trace import Trace, known_mean
+from jetgauge.model.trace import Trace, is_outage, row_spacing
+from jetgauge.runs.run import Run
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import printable
 from jetgauge.support.times import parse_moment, show_moment, show_span
-from jetgauge.traces import coverage
 from jetgauge.traces.prometheus import targets
-from jetgauge.traces.prometheus.client import Prometheus
+from jetgauge.traces.prometheus.client import LOOKBACK_SECONDS, Prometheus
 from jetgauge.traces.prometheus.history import (
-    LOOKBACK_SECONDS,
     add_query_columns,
     fetch_trace,
+    is_coarser,
     newest_scrapes,
 )
 from jetgauge.traces.prometheus.targets import Choice, Target
-from jetgauge.traces.resampler import is_coarser
-from jetgauge.views.saving import chosen_path, is_usual_name, save
 
 LONGEST_WAIT_SECONDS = 120.0  # for a load that is still running
 _WEEK_SECONDS = 7 * 86400  # a board that was scraped this near to a range is expected in it
+_FEW_ROWS = 10
 _MOST_DATED = 5  # boards in a message whose first and last samples are looked up
 
 
@@ -45,35 +42,17 @@ class Request:
     step: float | None = None
     choice: Choice = field(default_factory=Choice)
     each: bool = False
-    all_columns: bool = False
     queries: Mapping[str, str] = field(default_factory=dict)
-    output: str | None = None
 
 
 class Part(NamedTuple):
-    """What goes into one file."""
+    """What makes one run."""
 
     target: Target
     start: float
     end: float
     ends_now: bool = False
-    note: str = ""
-
-
-class Exported(msgspec.Struct):
-    csv: str
-    plot: str
-    origin: str
-    platform: str
-    simulated: bool
-    samples: int
-    step_seconds: Optional[float]
-    start: float
-    end: float
-    gpu_utilization_mean: Optional[float]
-    gpu_frequency_percent_mean: Optional[float]
-    gaps: List[Tuple[float, float]]  # start and length
-    notes: List[str]
+    load: targets.LoadRun | None = None
 
 
 class Export:
@@ -92,33 +71,32 @@ class Export:
         if request.each:
             self._name_the_absent()
         self._distinctions = targets.distinctions(chosen)
-        self._suffixes = _file_suffixes(self._distinctions) if request.each else [""]
+        self.file_tags = _file_tags(self._distinctions) if request.each else [""]
 
-    def write(self, index: int) -> Exported:
+    def run(self, index: int, span: tuple[float, float] | None = None) -> Run:
+        """The run of one of the parts, or of another `span` of its board's time."""
         part, request = self.parts[index], self._request
-        start, end = self._settled(part)
-        trace = fetch_trace(
-            self._prometheus, part.target, start, end, request.step, all_columns=request.all_columns
-        )
-        labels = self._distinctions[index]
-        trace.origin = ", ".join(
-            value if name == "instance" else f"{name} {value}" for name, value in labels.items()
-        )
+        start, end = span or self._settled(part)
+        trace = fetch_trace(self._prometheus, part.target, start, end, request.step)
         if not len(trace):
             raise self._no_rows(part.target, start, end)
-        trace.notes += coverage.range_notes(trace, start, end, request.step) + coverage.gap_notes(trace)
-        trace.notes += [part.note] if part.note else []
+        labels = self._distinctions[index]
+        trace.subject.origin = ", ".join(
+            value if name == "instance" else f"{name} {value}"
+            for name, value in labels.items()
+            if name != "gpu"
+        )
+        trace.notes += _range_notes(trace, start, end, request.step)
+        if part.load and part.load.running:
+            name = f"the {part.load.profile} load" if part.load.profile else "the load"
+            trace.notes.append(f"This is only the beginning of {name}, which is still running.")
         if len(part.target.label_sets) > 1:
             trace.notes.append(
                 "Prometheus's labels for this board changed in this time. The pieces are joined."
             )
         if request.queries:
             add_query_columns(self._prometheus, trace, request.queries, part.target, self._known)
-        path = chosen_path(request.output, simulated=trace.simulated, several=request.each)
-        path = path.with_name(path.stem + self._suffixes[index] + path.suffix)
-        keep_earlier = is_usual_name(request.output, path)
-        paths = save(trace, path, all_columns=request.all_columns, keep_earlier=keep_earlier)
-        return _exported(trace, end, paths)
+        return Run(trace)
 
     @cached_property
     def _known(self) -> list[Target]:
@@ -162,12 +140,11 @@ class Export:
         """End "the last 30 s" just after the newest scrape, so that one still under way costs no row."""
         if part.ends_now:
             scrapes = newest_scrapes(self._prometheus, part.target, part.end)
-            if scrapes.spacing and part.end - scrapes.times[-1] <= 1.5 * scrapes.spacing + 1:
-                averaged = is_coarser(self._request.step, scrapes.spacing)
-                margin = (
-                    0 if averaged else min(scrapes.spacing, part.end - part.start) / 4
-                )  # for late scrapes
-                shift = float(scrapes.times[-1]) + margin - part.end
+            spacing = row_spacing(scrapes)
+            if spacing and part.end - scrapes[-1] <= 1.5 * spacing + 1:
+                averaged = is_coarser(self._request.step, spacing)
+                margin = 0 if averaged else min(spacing, part.end - part.start) / 4  # for late scrapes
+                shift = float(scrapes[-1]) + margin - part.end
                 return round(part.start + shift, 3), round(part.end + shift, 3)
         return part.start, part.end
 
@@ -182,11 +159,9 @@ class Export:
             run = self._finished_run(generator, *month) if admitted else None
             if run is None:
                 continue
-            name = f"the {run.profile} load" if run.profile else "the load"
-            note = f"This is only the beginning of {name}, which is still running." if run.running else ""
             for target in targets.with_samples(self._prometheus, admitted, run.start, run.end):
                 key = (*target.labels.items(), ("gpu", target.gpu))
-                latest.setdefault(key, []).append(Part(target, run.start, run.end, note=note))
+                latest.setdefault(key, []).append(Part(target, run.start, run.end, load=run))
         if not latest:
             board = "a board" if self._request.choice == Choice() else "that board"
             raise JetgaugeError(
@@ -218,7 +193,7 @@ class Export:
             self._tell(printable(f"Note: no data, and so no file, for {', '.join(sorted(absent))}."))
 
     def _no_rows(self, target: Target, start: float, end: float) -> JetgaugeError:
-        spacing = newest_scrapes(self._prometheus, target, end + LOOKBACK_SECONDS / 2).spacing
+        spacing = row_spacing(newest_scrapes(self._prometheus, target, end + LOOKBACK_SECONDS / 2))
         if spacing and spacing > end - start:
             return JetgaugeError(
                 f"No scrape fell in {show_span(start, end)}, because Prometheus scrapes this board every "
@@ -247,52 +222,42 @@ class Export:
         )
 
 
-def _file_suffixes(distinctions: Sequence[Mapping[str, str]]) -> list[str]:
-    """A distinct ending for each file's name, in characters that are safe on any system."""
-    suffixes: list[str] = []
+def _file_tags(distinctions: Sequence[Mapping[str, str]]) -> list[str]:
+    """A distinct tag for each file's name, in characters that are safe on any system."""
+    tags: list[str] = []
     for labels in distinctions:
         words = "-".join(f"gpu{value}" if name == "gpu" else value for name, value in labels.items())
-        plain = suffix = "-" + (re.sub(r"\.{2,}|[^A-Za-z0-9.-]+", "_", words)[:100].strip("._") or "board")
-        while suffix.lower() in map(str.lower, suffixes):
-            suffix = f"{plain}-{hashlib.sha256((suffix + words).encode()).hexdigest()[:6]}"
-        suffixes.append(suffix)
-    return suffixes
+        plain = tag = "-" + (re.sub(r"\.{2,}|[^A-Za-z0-9.-]+", "_", words)[:100].strip("._") or "board")
+        while tag.lower() in map(str.lower, tags):
+            tag = f"{plain}-{hashlib.sha256((tag + words).encode()).hexdigest()[:6]}"
+        tags.append(tag)
+    return tags
 
 
-def _exported(trace: Trace, end: float, paths: Sequence[Path]) -> Exported:
-    start = trace.started_at or 0.0
-    return Exported(
-        csv=str(paths[0]),
-        plot=str(paths[1]),
-        origin=trace.origin or "",
-        platform=trace.platform,
-        simulated=trace.simulated,
-        samples=len(trace),
-        step_seconds=trace.step_seconds,
-        start=round(start, 3),
-        end=round(min(start + float(trace.times[-1]) + (trace.step_seconds or 0), end), 3),
-        gpu_utilization_mean=known_mean(UTILIZATION.cells(trace)),
-        gpu_frequency_percent_mean=known_mean(frequency_percent(trace)),
-        gaps=coverage.gaps(trace),
-        notes=trace.notes,
-    )
-
-
-def describe(exported: Exported) -> str:
-    def percent(mean: float | None) -> str:
-        return "unknown" if mean is None else f"{mean:.1f}%"
-
-    rows = (
-        f"{exported.samples:,} rows, {exported.step_seconds or 0:g} s apart"
-        if exported.samples > 1
-        else "1 row"
-    )
-    lines = [
-        f"{exported.platform} at {exported.origin}" if exported.origin else exported.platform,
-        f"  {rows}, from {show_span(exported.start, exported.end)}",
-        f"  Mean GPU utilization {percent(exported.gpu_utilization_mean)}, "
-        f"mean clock {percent(exported.gpu_frequency_percent_mean)} of its maximum",
-        *(f"  Note: {note}" for note in exported.notes),
-        f"  Wrote {exported.csv} and {exported.plot}",
-    ]
-    return "\n".join(map(printable, lines))
+def _range_notes(trace: Trace, start: float, end: float, step: float | None) -> list[str]:
+    """Where the rows are fewer, or cover less, than was asked for."""
+    notes, usual, first = [], trace.step_seconds or 0.0, trace.started_at or start
+    advice = "For a row a second, set scrape_interval: 1s for this job."
+    if is_coarser(usual, step or usual):
+        notes.append(
+            f"Prometheus scrapes this board every {usual:g} s, so the rows are that far apart "
+            f"and not {step:g} s. {advice if usual > 1 else ''}".strip()
+        )
+    elif step is None and usual > 1 and len(trace) < _FEW_ROWS:
+        notes.append(
+            f"There are so few rows because Prometheus scrapes this board every {usual:g} s. {advice}"
+        )
+    shortest, longest = trace.lengths.min(), trace.lengths.max()
+    if longest > 1.5 * shortest:
+        notes.append(
+            f"Rows cover from {shortest:g} to {longest:g} s. Each counts in the means by its length."
+        )
+    if np.any(outages := is_outage(trace.lengths)):
+        notes.append(
+            f"For {trace.lengths[outages].sum():,.0f} s there are no scrapes. The exporter's counters "
+            "give the mean utilization and power of that time, and nothing else is known of it."
+        )
+    for side, missing in (("first", first - start), ("last", end - first - trace.ends[-1])):
+        if missing > 1.5 * usual:
+            notes.append(f"The {side} {missing:,.0f} s of the time asked for have no samples.")
+    return notes

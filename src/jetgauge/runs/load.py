@@ -1,25 +1,74 @@
-"""Measuring a GPU's peaks, and what they allow a language model."""
+"""Our own loads as runs, and the peaks that a series of them finds."""
 
+import math
 import threading
-from typing import Callable, List, Optional, Sequence
+from typing import Callable, List, NamedTuple, Optional, Sequence
 
 import msgspec
 
 from jetgauge.loadgen.catalog import KINDS
 from jetgauge.loadgen.gpu.cuda import Device
-from jetgauge.loadgen.phase import loaded_gpu, sharing_notes
+from jetgauge.loadgen.phase import LAG_SECONDS
 from jetgauge.loadgen.profile import Phase, Profile
-from jetgauge.loadgen.result import GPU_ERROR, MISSED_TARGET, Failure, PhaseResult
-from jetgauge.loadgen.runner import open_load
+from jetgauge.loadgen.result import GPU_ERROR, MISSED_TARGET, Failure, LoadResult, PhaseResult
+from jetgauge.loadgen.runner import Load, Progress, loaded_gpu, open_load, sharing_notes
+from jetgauge.model import quantities as q
 from jetgauge.model.modules import module_named
-from jetgauge.model.reading import Reading
+from jetgauge.model.trace import Trace, weighted_mean
+from jetgauge.runs.run import Run
 from jetgauge.sampling.sampler import Sampler
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.traces.recorder import Board, Recorder
 
 COMPUTE = ("fma", "matmul-fp32", "matmul-tf32", "matmul-fp16", "matmul-bf16", "matmul-int8")
 BANDWIDTH = ("read", "copy", "triad")
 MIXED = ("decode", "burn", "prefill")
 _WARM_UP_SECONDS = {True: 2.0, False: 0.5}  # by whether the GPU is a Jetson's, whose clock rises slowly
+_MOST_ROWS = 86_400  # of a load, so that one of a week fits a small board's memory
+_BLUR_SECONDS = 1.0  # between two readings, by which the next phase may show early
+
+
+class Loaded(NamedTuple):
+    run: Run
+    result: LoadResult  # the same as its `load`
+
+
+def run_load(
+    load: Load,
+    board: Board,
+    stop: Optional[threading.Event] = None,
+    progress: Optional[Progress] = None,
+    on_phase: Callable[[Phase], None] = lambda phase: None,
+    *,
+    interval_seconds: Optional[float] = None,
+    duration_seconds: float = math.inf,
+) -> Loaded:
+    """Run a load, and record the board meanwhile. Its trace is empty if the GPU gives no figures."""
+    tick = math.ceil(load.profile.seconds / _MOST_ROWS)
+    recorder = Recorder(
+        board, load.gpu or "", interval_seconds or tick, duration_seconds, longest_tick_seconds=tick
+    )
+    with recorder:
+        result = load.run(stop, progress, on_phase)
+    trace = recorder.part(0, recorder.seconds)
+    _add_board_figures(result, load.profile, trace, recorder.offset(trace))
+    return Loaded(Run(trace, load=result, interrupted=result.interrupted), result)
+
+
+def _add_board_figures(result: LoadResult, profile: Profile, trace: Trace, offset_seconds: float) -> None:
+    for phase, planned in zip(result.phases, profile.schedule):
+        start, end = phase.start_seconds - offset_seconds, phase.end_seconds - offset_seconds
+        blur = 0 if phase is result.phases[-1] else _BLUR_SECONDS
+        is_own = trace.overlaps(start, end) >= 0.9 * trace.lengths
+        weights = trace.overlaps(start + LAG_SECONDS, end - blur) * is_own
+        phase.gpu_utilization_ratio = weighted_mean(trace[q.GPU_UTILIZATION], weights)
+        phase.watts = weighted_mean(trace[q.POWER], weights)
+        # Watts leave out the phase's first seconds, so they match the mean rate only under a steady load.
+        if phase.watts and planned.is_steady:
+            rates = phase.operations_per_second, phase.bytes_per_second
+            phase.operations_per_joule, phase.bytes_per_joule = (
+                rate and rate / phase.watts for rate in rates
+            )
 
 
 class Model(msgspec.Struct):
@@ -66,12 +115,13 @@ def measure_peaks(
     if module := module_named(reading.board.module):
         result.rated_fp32_flops = module.fp32_flops
         result.rated_bytes_per_second = module.bandwidth_bytes_per_second()
+    gpu = loaded_gpu(reading, device) if device else reading.find_gpu()
     if device is None:
         result.notes.append("Simulated: nothing was measured, so these are the rated figures alone.")
     else:
-        result.notes += sharing_notes(reading)
+        result.notes += sharing_notes(reading, gpu)
         _measure_all(result, sampler, device, seconds, stop, announce)
-    result.models = [_with_ceilings(model, result, reading) for model in models]
+    result.models = [_with_ceilings(model, result, q.MEMORY_TOTAL.of(reading, gpu)) for model in models]
     return result
 
 
@@ -95,11 +145,11 @@ def _measure_all(
         ]
         try:
             with open_load(Profile("bench", phases), sampler, stop=stop, device=device) as load:
-                run = load.run(stop)
+                run = run_load(load, sampler, stop).result
         except JetgaugeError as error:
             if not result.peaks:
                 raise
-            result.failures.append(Failure(GPU_ERROR, f"{name} did not start. {error}"))
+            result.failures.append(Failure(GPU_ERROR, f"{name} did not start. {error.cause}", error.fix))
             continue
         result.failures += run.failures
         if run.ok:
@@ -108,9 +158,7 @@ def _measure_all(
             return
 
 
-def _with_ceilings(model: Model, result: BenchResult, reading: Reading) -> Model:
-    gpu = loaded_gpu(reading)
-    memory = gpu.memory_total_bytes if gpu and gpu.integrated is False else reading.memory.total_bytes
+def _with_ceilings(model: Model, result: BenchResult, memory: Optional[float]) -> Model:
     measured, rated = result.bytes_per_second, result.rated_bytes_per_second
     return Model(
         model.name,

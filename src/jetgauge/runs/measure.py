@@ -2,54 +2,149 @@
 
 from __future__ import annotations
 
-import math
 import os
-import shlex
 import signal
 import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Callable, Iterator, List, Optional, Sequence
+from typing import Callable, Sequence
 
-import msgspec
-import numpy as np
+import psutil
 
-from jetgauge.diagnosis.assessment import Assessment
-from jetgauge.diagnosis.verdict import judge
-from jetgauge.model.columns import as_written
-from jetgauge.model.reading import Reading
-from jetgauge.model.trace import Quantity, Trace
+from jetgauge.model.gauges import busy_share
+from jetgauge.model.reading import IDLE_BELOW, Gpu, Reading
+from jetgauge.model.trace import Trace
+from jetgauge.runs.run import Command, Run
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.support.text import printable
-from jetgauge.traces.recorder import Recorder, chosen_gpu, tick_seconds, verdict_to_keep
-from jetgauge.views.saving import Journal, chosen_path, is_usual_name, rescue, save
-from jetgauge.views.text import paragraph, render
+from jetgauge.support.text import readable
+from jetgauge.traces.recorder import Board, Recorder, tick_seconds
 
 MOST_READINGS = 1_000_000  # each takes about 400 bytes
-_COMMAND_TICK_SECONDS = 0.25  # a command's energy must not hang on a few power samples
 _JOURNAL_SECONDS = 2.0
 _POLL_SECONDS = 0.1
-_POWER_KNOWN = 0.9  # of the time, for the energy to be given
+_GLANCE_SECONDS, _GLANCES = 0.3, 4  # work that has just ended shows in a driver's figure for up to a second
+
+
+@dataclass
+class Plan:
+    interval_seconds: float
+    duration_seconds: float | None  # None: until the command ends
+    period_seconds: float = 1.0  # between the sampler's readings
+    command: Sequence[str] = ()
+    keep_stdout: bool = False  # for ourselves: what the command prints goes to standard error
+    is_local: bool = True  # the board's process ids are this machine's
+
+    @property
+    def tick_seconds(self) -> float:
+        return tick_seconds(self.interval_seconds, self.period_seconds)
+
+    @property
+    def longest_seconds(self) -> float:
+        return MOST_READINGS * self.tick_seconds
 
 
 class CannotRunError(JetgaugeError):
     def __init__(self, program: str, error: OSError) -> None:
         super().__init__(
-            f"Cannot run '{printable(program)}': {error.strerror}. Give the program and its arguments as "
-            "separate words after --, or use sh -c '...'."
+            f"Cannot run '{program}': {error.strerror}.",
+            "Give the program and its arguments as separate words after --, or use sh -c '...'.",
         )
         self.status = 127 if isinstance(error, FileNotFoundError) else 126  # as in a shell
 
 
-class Command:
-    """A running command. With `keep_stdout`, what it prints goes to standard error instead."""
+def measure(
+    board: Board,
+    gpu: str,
+    plan: Plan,
+    signals: Sequence[int],
+    tell: Callable[[str], None],
+    keep: Callable[[Trace], None] = lambda rows: None,
+) -> Run:
+    """`signals` grows as they come: they end a recording, or go to its command. `keep` gets each few rows."""
+    busy_before = _busy_by_itself(board, gpu) if plan.command else None
+    duration = plan.duration_seconds or plan.longest_seconds
+    recorder = Recorder(board, gpu, plan.interval_seconds, duration, longest_tick_seconds=plan.tick_seconds)
+    watch = _Watch(board, gpu, tell)
+    if (busy_before or 0) < IDLE_BELOW:
+        watch.overlook_processes()  # they hold memory, but do no work
+    with recorder:
+        child = _Child(plan.command, plan.keep_stdout, recorder.stop) if plan.command else None
+        kept_until = 0.0
+        while not (child or recorder).wait(_POLL_SECONDS) and (child or not signals):
+            if child:
+                child.pass_on(signals)
+            watch.look(for_processes=bool(child) and plan.is_local)
+            if recorder.complete_seconds - kept_until >= _JOURNAL_SECONDS:
+                after, kept_until = kept_until, recorder.complete_seconds
+                keep(recorder.part(after, kept_until))
+    recorder.settle()
+    run = Run(recorder.trace(), interrupted=bool(signals))
+    run.trace.notes += watch.problems
+    if child:
+        if child.seconds > recorder.seconds + plan.tick_seconds:
+            run.trace.notes.append(
+                f"The command ran for {child.seconds:.1f} s, and only its start is recorded."
+            )
+        words, busy_after = list(map(readable, plan.command)), _busy_by_itself(board, gpu)
+        run.command = Command(
+            words, child.status, round(recorder.seconds, 3), busy_before, busy_after, watch.others
+        )
+    return run
 
-    def __init__(self, words: Sequence[str], *, keep_stdout: bool) -> None:
-        self._began = time.monotonic()
+
+def _busy_by_itself(board: Board, gpu: str) -> float | None:
+    """How busy the GPU stays while no command of ours runs."""
+    later = board.now().gpus.get(gpu, Gpu())
+    share = later.utilization_peak_ratio or later.utilization_ratio  # one sample may fall between two bursts
+    for _ in range(_GLANCES):
+        if (share or 0) < IDLE_BELOW:
+            break
+        time.sleep(_GLANCE_SECONDS)
+        earlier, later = later, board.now().gpus.get(gpu, Gpu())
+        share = busy_share(later, earlier)
+    return share
+
+
+class _Watch:
+    """Notices, while a recording goes on, that the GPU's figures stop or that another process uses it."""
+
+    def __init__(self, board: Board, gpu: str, tell: Callable[[str], None]) -> None:
+        self._board, self._gpu, self._tell = board, gpu, tell
+        self._known_pids = {0}  # which stands for many small users together
+        self.others: list[str] = []
+        self.problems: list[str] = []
+
+    def overlook_processes(self) -> None:
+        self._known_pids.update(process.pid for process in self._board.now().processes)
+
+    def look(self, *, for_processes: bool) -> None:
+        reading = self._board.now()
+        if self._gpu not in reading.gpus and not self.problems:
+            self.problems.append(_loss(reading))
+            self._tell(f"{self.problems[0]} The recording goes on.")
+        for process in reading.processes if for_processes else ():
+            if process.gpu == self._gpu and process.pid not in self._known_pids:
+                self._known_pids.add(process.pid)
+                with suppress(psutil.Error):  # it has ended, or the id is from outside our container
+                    if os.getpid() not in [parent.pid for parent in psutil.Process(process.pid).parents()]:
+                        self.others.append(f"{process.name} (pid {process.pid})")
+
+
+def _loss(reading: Reading) -> str:
+    causes = " ".join(health.message for health in reading.sources.values() if not health.up)
+    return f"The source stopped giving the GPU's figures. {causes}".rstrip()
+
+
+class _Child:
+    """A user's command, run as if jetgauge were not between it and the shell."""
+
+    def __init__(self, words: Sequence[str], keep_stdout: bool, on_exit: Callable[[], None]) -> None:
+        self._began, self._on_exit = time.monotonic(), on_exit
+        self._passed_on = 0
         self.seconds = 0.0
         try:
             # Open descriptors are passed on for the sake of <(...) and make; Python's own are not inherited.
@@ -72,28 +167,16 @@ class Command:
         self._waiter.join(seconds)
         return not self._waiter.is_alive()
 
-    def pass_on(self, number: int) -> None:
-        if number != signal.SIGINT or not _in_foreground():  # a terminal sends Ctrl-C to both of us
-            self._process.send_signal(number)
+    def pass_on(self, signals: Sequence[int]) -> None:
+        for number in signals[self._passed_on :]:
+            self._passed_on += 1
+            if number != signal.SIGINT or not _in_foreground():  # a terminal sends Ctrl-C to both of us
+                self._process.send_signal(number)
 
     def _wait(self) -> None:
         self._process.wait()
         self.seconds = time.monotonic() - self._began
-
-
-@contextmanager
-def caught_signals() -> Iterator[list[int]]:
-    """Yield a list to which each interruption, termination and hang-up is added, instead of ending us."""
-    caught: list[int] = []
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
-        numbers.append(signal.SIGHUP)
-    earlier = {number: signal.signal(number, lambda got, _: caught.append(got)) for number in numbers}
-    try:
-        yield caught
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
+        self._on_exit()
 
 
 def _in_foreground() -> bool:
@@ -102,172 +185,3 @@ def _in_foreground() -> bool:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     except OSError:
         return False
-
-
-@dataclass
-class Plan:
-    interval_seconds: float
-    duration_seconds: float | None  # None: until the command ends
-    command: Sequence[str] = ()
-    gpu: str | None = None
-    output: str | None = None
-    all_columns: bool = False
-    keep_stdout: bool = False
-
-    @property
-    def tick_seconds(self) -> float:
-        return tick_seconds(self.interval_seconds, _COMMAND_TICK_SECONDS if self.command else 1.0)
-
-    @property
-    def longest_seconds(self) -> float:
-        return MOST_READINGS * self.tick_seconds
-
-
-class Measurement(msgspec.Struct):
-    assessment: Assessment
-    csv: str
-    plot: str
-    simulated: bool
-    seconds: float
-    energy_joules: Optional[float]
-    clocks_pinned: Optional[bool]
-    interrupted: bool
-    command: List[str]
-    exit_status: Optional[int]
-
-    def as_json(self) -> dict[str, Any]:
-        """Flat, so that it has all the keys of `analyze --json`."""
-        fields: dict[str, Any] = msgspec.to_builtins(self)
-        return {**fields.pop("assessment"), **fields}
-
-
-def measure(latest: Callable[[], Reading], plan: Plan, tell: Callable[[str], None]) -> Measurement:
-    reading = latest()
-    gpu = chosen_gpu(reading, plan.gpu)
-    path = chosen_path(plan.output, simulated=reading.board.simulated)
-    recorder = Recorder(
-        latest,
-        plan.interval_seconds,
-        plan.duration_seconds or plan.longest_seconds,
-        longest_tick_seconds=plan.tick_seconds,
-    )
-    with caught_signals() as caught:  # until the files are safe
-        journal = Journal(path)
-        keeper = _JournalKeeper(journal, recorder, gpu, tell)
-        until = (
-            "until the command ends" if plan.duration_seconds is None else f"for {plan.duration_seconds:g} s"
-        )
-        tell(printable(f"Recording {reading.platform} {until}. Ctrl-C stops early and keeps the rows."))
-        try:
-            with recorder:
-                command = Command(plan.command, keep_stdout=plan.keep_stdout) if plan.command else None
-                _follow(recorder, command, caught, keeper)
-            trace = recorder.whole_trace(gpu)
-        except JetgaugeError:
-            journal.discard()
-            raise
-        trace.origin = f"GPU {gpu}" if len(reading.gpus) > 1 else None
-        seconds = recorder.seconds
-        if command and command.seconds > seconds + plan.tick_seconds:
-            trace.notes.append(
-                f"The command ran for {command.seconds:.1f} s, and only its start is recorded."
-            )
-        elif command:
-            seconds = command.seconds
-        assessment = judge(as_written(trace))
-        trace.recorded_verdict = verdict_to_keep(assessment)
-        try:
-            paths = save(
-                trace, path, all_columns=plan.all_columns, keep_earlier=is_usual_name(plan.output, path)
-            )
-        except JetgaugeError as error:
-            keeper.write_until(math.inf)
-            rescued = journal.rows < len(trace) and rescue(trace, path.name)
-            if rescued and not journal.rows:
-                journal.discard()
-            kept = rescued or f"{journal.rows:,} rows are kept in {journal.path}."
-            raise JetgaugeError(f"{error} {kept}") from error
-        journal.discard()
-
-    watts = _mean_watts(trace, recorder.seconds)
-    return Measurement(
-        assessment=assessment,
-        csv=str(paths[0]),
-        plot=str(paths[1]),
-        simulated=trace.simulated,
-        seconds=round(seconds, 3),
-        energy_joules=None if watts is None else round(watts * seconds, 2),
-        clocks_pinned=reading.board.clocks_pinned,
-        interrupted=bool(caught),
-        command=list(plan.command),
-        exit_status=command.status if command else None,
-    )
-
-
-def _mean_watts(trace: Trace, seconds: float) -> float | None:
-    """Unknown unless the power is known for nearly all of the time."""
-    known = np.isfinite(trace[Quantity.POWER])
-    weights = np.clip(seconds - trace.times[known], 0, trace.step_seconds)  # the last row may be a short one
-    if weights.sum() < _POWER_KNOWN * seconds:
-        return None
-    return float(np.average(trace[Quantity.POWER][known], weights=weights))
-
-
-class _JournalKeeper:
-    def __init__(self, journal: Journal, recorder: Recorder, gpu: str, tell: Callable[[str], None]) -> None:
-        self._journal, self._recorder, self._gpu, self._tell = journal, recorder, gpu, tell
-        self._written_until = 0.0
-
-    def catch_up(self) -> None:
-        complete = self._recorder.complete_seconds
-        if complete - self._written_until >= _JOURNAL_SECONDS and not self.write_until(complete):
-            self._tell(
-                f"Cannot add to {self._journal.path}. The recording goes on in memory: free some space."
-            )
-
-    def write_until(self, end: float) -> bool:
-        """After one failure nothing more is added, since the last line may have been cut."""
-        start, self._written_until = self._written_until, math.inf
-        try:
-            self._journal.add(self._recorder.trace(self._gpu, start, end))
-        except OSError:
-            return False
-        self._written_until = end
-        return True
-
-
-def _follow(recorder: Recorder, command: Command | None, caught: list[int], keeper: _JournalKeeper) -> None:
-    """Return when the command has ended or, without one, when the time is over or a signal came."""
-    passed_on = 0
-    while not (command or recorder).wait(_POLL_SECONDS):
-        if caught and command is None:
-            return
-        while command and passed_on < len(caught):
-            command.pass_on(caught[passed_on])
-            passed_on += 1
-        keeper.catch_up()
-
-
-def describe(measurement: Measurement) -> str:
-    assessment, seconds, joules = measurement.assessment, measurement.seconds, measurement.energy_joules
-    lines = []
-    if measurement.command:
-        words = printable(shlex.join(measurement.command))
-        lines.append(paragraph("Command", f"{words} (exit status {measurement.exit_status})"))
-    lines.append(
-        paragraph("Time", f"{seconds:.1f} s" + (", stopped early" if measurement.interrupted else ""))
-    )
-    energy = (
-        "unknown: power was not reported" if joules is None else f"{joules:,.1f} J ({joules / 3600:,.3f} Wh)"
-    )
-    lines.append(paragraph("Energy", energy))
-    clock, ceiling = (assessment.evidence.get(key) for key in ("gpu_clock_mhz", "gpu_clock_max_mhz"))
-    clocks = [
-        assessment.power_mode and f"power mode {assessment.power_mode}",
-        clock and f"GPU at {clock:.0f}{f' of {ceiling:.0f}' if ceiling else ''} MHz",
-        (memory := assessment.evidence.get("memory_clock_mhz")) and f"memory at {memory:.0f} MHz",
-        {True: "pinned", False: "not pinned", None: None}[measurement.clocks_pinned],
-    ]
-    lines.append(paragraph("Clocks", printable(", ".join(str(part) for part in clocks if part)) or "unknown"))
-    lines.append(f"Wrote {measurement.csv} and {measurement.plot}")
-    return render(assessment) + "\n\n" + "\n".join(lines)

@@ -1,18 +1,67 @@
-"""What a CSV was measured on. The lab's four columns have no room for it, so the plot's file holds it."""
+"""What a saved run holds beside its CSV, and opening one again.
+
+The JSON has the whole run. The plot's metadata has what was measured and the verdict, for a CSV that is
+handed in with its plot alone. Each names its CSV by a checksum, and counts for no other.
+"""
 
 import hashlib
-from dataclasses import replace
+import re
 from pathlib import Path
-from typing import Dict, Optional
+from typing import Any, Dict, List, NamedTuple, Optional, Union
 
 import msgspec
+import numpy as np
 
-from jetgauge.model.trace import Trace
+from jetgauge.diagnosis.assessment import Ruling, Verdict
+from jetgauge.diagnosis.bottleneck import RULES
+from jetgauge.loadgen.result import LoadResult
+from jetgauge.model import quantities as q
+from jetgauge.model.trace import Subject, Trace, Values
+from jetgauge.runs.run import Command, Run
+from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.files import renamed
 
+FORMAT, VERSION = "jetgauge-run", 1
+LARGEST_BYTES = 2**30
 _PNG_KEY = "jetgauge"
 
+_Column = Union[float, List[Optional[float]]]  # one number stands for the same in every row
 
-class _Provenance(msgspec.Struct):
+
+class Files(NamedTuple):
+    csv: Path
+    plot: Path
+    json: Path
+
+    @classmethod
+    def beside(cls, csv: Path) -> "Files":
+        return cls(csv, renamed(csv, ending=".png"), renamed(csv, ending=".json"))
+
+
+class _Stored(msgspec.Struct, omit_defaults=True):
+    """All that a Run is made from. The document's other keys are its results, for people and scripts."""
+
+    csv_sha256: str
+    subject: Subject
+    times: List[float]
+    lengths: _Column
+    series: Dict[str, _Column]  # by their quantities' keys, in their units
+    extra: Dict[str, _Column] = {}
+    started_at: Optional[float] = None
+    notes: List[str] = []
+    command: Optional[Command] = None
+    load: Optional[LoadResult] = None
+    interrupted: bool = False
+    ruling: Optional[Ruling] = None
+
+
+class _Document(msgspec.Struct):
+    format: str
+    version: int
+    run: msgspec.Raw = msgspec.Raw()
+
+
+class _PlotFacts(msgspec.Struct):
     csv_sha256: str
     platform: str
     gpu_name: Optional[str] = None
@@ -20,42 +69,144 @@ class _Provenance(msgspec.Struct):
     power_mode: Optional[str] = None
     origin: Optional[str] = None
     started_at: Optional[float] = None
-    recorded_verdict: Optional[str] = None
+    recorded_verdict: Optional[str] = None  # its name, a full stop, and its reason
+    gpu: Optional[str] = None  # release 0.1 has it only at the end of `origin`
 
 
-_FACTS = _Provenance.__struct_fields__[1:]
+def checksum(csv: Path) -> str:
+    """Git and Windows may have changed the line ends."""
+    digest = hashlib.sha256()
+    with csv.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block.replace(b"\r", b""))
+    return digest.hexdigest()
 
 
-def plot_path(csv_path: Path) -> Path:
-    """The 1 of `run.1` is no extension, and without it two runs would share a plot."""
-    stem = csv_path.stem if csv_path.suffix[1:].isalpha() else csv_path.name
-    return csv_path.with_name(f"{stem}.png")
+def document(run: Run, results: Dict[str, Any], csv_sha256: str) -> bytes:
+    trace = run.trace
+    stored = _Stored(
+        csv_sha256,
+        trace.subject,
+        trace.times.tolist(),
+        _column(trace.lengths),
+        {each.key: _column(np.round(values * each.unit.scale, 6)) for each, values in trace.series.items()},
+        {header: _column(values) for header, values in trace.extra.items()},
+        trace.started_at,
+        trace.notes,
+        run.command,
+        run.load,
+        run.interrupted,
+        run.ruling,
+    )
+    head = msgspec.json.format(msgspec.json.encode({"format": FORMAT, "version": VERSION, **results}))
+    return b"".join([head[: -len(b"\n}")], b',\n  "run": ', msgspec.json.encode(stored), b"\n}\n"])
 
 
-def png_metadata(trace: Trace, csv_file: Path) -> Dict[str, str]:
-    facts = _Provenance(_checksum(csv_file), **{name: getattr(trace, name) for name in _FACTS})
+def plot_metadata(run: Run, csv_sha256: str) -> Dict[str, str]:
+    subject = run.trace.subject
+    facts = _PlotFacts(
+        csv_sha256,
+        subject.platform,
+        subject.gpu_name,
+        subject.module,
+        subject.power_mode,
+        subject.origin,
+        run.trace.started_at,
+        f"{run.verdict}. {run.assessment.reason}",
+        subject.gpu,
+    )
     return {_PNG_KEY: msgspec.json.encode(facts).decode()}
 
 
-def with_provenance(trace: Trace, csv_path: Path) -> Trace:
-    """The trace with its platform, start and verdict, if the plot beside the CSV is of this very file."""
-    if not (csv_path.is_file() and plot_path(csv_path).is_file()):
-        return trace
+def open_document(path: Path) -> Run:
+    stored = _read(path)
+    if stored is None:
+        raise JetgaugeError(f"{path} is not a run that jetgauge saved.", "Give the CSV or the log instead.")
+    return _run(stored, path)
+
+
+def open_beside(csv: Path) -> Optional[Run]:
+    """The run, if this is its CSV, unchanged, and its JSON is with it."""
+    path = Files.beside(csv).json
+    stored = _read(path) if path.is_file() else None
+    return _run(stored, path) if stored and stored.csv_sha256 == checksum(csv) else None
+
+
+def with_plot_facts(trace: Trace, csv: Path) -> Run:
+    """The run of a CSV's trace, with all that its plot knows, if the plot is of this very file."""
+    plot = Files.beside(csv).plot
+    if not plot.is_file():
+        return Run(trace)
     from PIL import Image
 
     try:
-        with Image.open(plot_path(csv_path), formats=["PNG"]) as plot:
-            facts = msgspec.json.decode(plot.info.get(_PNG_KEY, "").encode(), type=_Provenance)
+        with Image.open(plot, formats=["PNG"]) as picture:
+            facts = msgspec.json.decode(picture.info.get(_PNG_KEY, "").encode(), type=_PlotFacts)
     except (OSError, ValueError, msgspec.DecodeError, Image.DecompressionBombError):
-        return trace  # somebody else's picture
-    if facts.csv_sha256 != _checksum(csv_path):
-        return trace
-    return replace(trace, **{name: getattr(facts, name) for name in _FACTS})
+        return Run(trace)  # somebody else's picture
+    if facts.csv_sha256 != checksum(csv):
+        return Run(trace)
+    index = re.search(r"(?:^GPU|, gpu) (\d+)(?:,|$)", facts.origin or "")
+    trace.subject = Subject(
+        module=facts.module,
+        gpu=facts.gpu or (index[1] if index else None),
+        gpu_name=facts.gpu_name,
+        power_mode=facts.power_mode,
+        origin=None if index and not index.start() else facts.origin,
+    )
+    trace.subject.platform, trace.started_at = facts.platform, facts.started_at
+    name, _, reason = (facts.recorded_verdict or "").partition(". ")
+    rule = next((rule for rule in RULES if str(rule.verdict) == name), None)
+    if rule is None or rule.verdict is Verdict.UNDETERMINED:
+        return Run(trace)
+    return Run(trace, ruling=Ruling(rule.verdict, reason, rule.advice))
 
 
-def _checksum(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+def _column(values: Values) -> _Column:
+    column: _Column = float(values[0]) if len(values) and (values == values[0]).all() else values.tolist()
+    return column
+
+
+def _read(path: Path) -> Optional[_Stored]:
+    """None for somebody else's JSON."""
+    try:
+        with path.open("rb") as file:
+            if FORMAT.encode() not in file.read(1000):
+                return None
+        if path.stat().st_size > LARGEST_BYTES:
+            raise JetgaugeError(f"{path} is past the limit of 1 GiB.", "Move it away, and analyze its CSV.")
+        found = msgspec.json.decode(path.read_text("utf-8-sig"), type=_Document)
+        if found.format == FORMAT and found.version > VERSION:
+            raise JetgaugeError(
+                f"{path} is a run of version {found.version}.", "Upgrade jetgauge to read it."
+            )
+        return msgspec.json.decode(found.run, type=_Stored) if found.format == FORMAT else None
+    except OSError as error:
+        raise JetgaugeError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise _damaged(path, error) from error
+
+
+def _run(stored: _Stored, path: Path) -> Run:
+    times = np.array(stored.times)
+
+    def values(column: _Column) -> Values:
+        if isinstance(column, list) and len(column) != len(times):
+            raise _damaged(path, "its columns differ in length")
+        return np.full(len(times), np.array(column, float))
+
+    lengths = values(stored.lengths)
+    if not (np.all(lengths > 0) and np.all(np.diff(times) > 0)):
+        raise _damaged(path, "its rows are out of order, or have no length")
+    series = {
+        each: values(stored.series[each.key]) / each.unit.scale
+        for each in q.COLUMNS
+        if each.key in stored.series
+    }
+    extra = {header: values(column) for header, column in stored.extra.items()}
+    trace = Trace(times, lengths, series, stored.subject, stored.started_at, extra, stored.notes)
+    return Run(trace, stored.command, stored.load, stored.interrupted, stored.ruling)
+
+
+def _damaged(path: Path, cause: object) -> JetgaugeError:
+    return JetgaugeError(f"{path} is damaged: {cause}.", "Move it away, and analyze its CSV by itself.")

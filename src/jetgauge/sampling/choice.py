@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import closing
 from pathlib import Path
-from typing import Callable, Mapping
+from typing import TYPE_CHECKING, Callable, Mapping
 
 from jetgauge.model.reading import Reading
 from jetgauge.sampling.feed import Feed
 from jetgauge.sources.kernel import KernelSource
 from jetgauge.sources.kernel.gpu import CLIENTS, THOR, find_soc
-from jetgauge.sources.kernel.identity import read_compatible
+from jetgauge.sources.kernel.identity import SIMULATED_MARK, read_compatible
 from jetgauge.sources.source import Source, SourceAbsentError
 from jetgauge.sources.tree import open_tree
 from jetgauge.support.errors import JetgaugeError
 
+if TYPE_CHECKING:
+    from jetgauge.sources.remote import RemoteSource
+
 EXPORTER_VARIABLE = "JETGAUGE_EXPORTER"
 _LOCAL_EXPORTER = "http://127.0.0.1:9810"
+_UPTIME = re.compile(r"\d{1,12}(\.\d+)?")
 _NAMES = ("auto", "kernel", "jtop", "nvml")
 
 
@@ -25,7 +30,31 @@ def is_url(source: str) -> bool:
     return ":" in source
 
 
-def choose_feeds(source: str, root: Path, interval_seconds: float, *, use_exporter: bool) -> list[Feed]:
+def is_this_machine(source: str, root: Path) -> bool:
+    """Whether the figures would be this machine's as it is now. A container has its files in a folder."""
+    if is_url(source) or not root.is_dir():
+        return False
+    with closing(open_tree(root)) as tree:
+        uptime = _UPTIME.match(tree.text("/proc/uptime") or "")
+        if tree.text(SIMULATED_MARK):
+            return False
+    # A copy, or another machine's files over the network, gives itself away by the time since its boot.
+    return not uptime or abs(float(uptime[0]) - float(Path("/proc/uptime").read_text().split()[0])) < 2
+
+
+def require_this_machine(source: str, root: Path) -> None:
+    if not is_this_machine(source, root):
+        option = f"--source {source}" if is_url(source) else f"--root {root}"
+        raise JetgaugeError(
+            f"A load runs on this machine, but {option} does not show this machine as it is now. "
+            "Nothing would guard it against heat, and the figures would be another's.",
+            "Leave that option out, or run the command on the board itself.",
+        )
+
+
+def choose_feeds(
+    source: str, root: Path, interval_seconds: float, *, use_exporter: bool, times_energy: bool = False
+) -> list[Feed]:
     if is_url(source):
         return [Feed("exporter", _remote(source))]
     name = source.strip().lower()
@@ -38,32 +67,34 @@ def choose_feeds(source: str, root: Path, interval_seconds: float, *, use_export
     if not root.is_dir():
         raise JetgaugeError(f"A capture such as {root} holds kernel files only. Leave out --source {name}.")
     if name == "auto":
-        return _every_source(root, use_exporter=use_exporter)
-    return [Feed(name, _jtop(root, interval_seconds) if name == "jtop" else _nvml(root))]
+        return _every_source(root, use_exporter=use_exporter, times_energy=times_energy)
+    return [Feed(name, _jtop(root, interval_seconds) if name == "jtop" else _nvml(root, times_energy))]
 
 
-def _every_source(root: Path, *, use_exporter: bool) -> list[Feed]:
+def _every_source(root: Path, *, use_exporter: bool, times_energy: bool) -> list[Feed]:
     with closing(open_tree(root)) as tree:
         soc, compatible = find_soc(tree), read_compatible(tree)
         reads_all_that_jtop_does = soc and soc < THOR and tree.text(CLIENTS)  # which takes root
 
     def is_this_gpu(reading: Reading) -> bool:
-        return not soc or all(gpu.integrated is not False for gpu in reading.gpus.values())
+        return not soc or not any(gpu.is_card for gpu in reading.gpus.values())
 
     def is_this_board(reading: Reading) -> bool:  # the port may hold a demo, or a tunnel to another board
         theirs = reading.board.compatible
-        return not reading.board.simulated and (not compatible or not theirs or theirs == compatible)
+        is_alike = not compatible or not theirs or theirs == compatible
+        return exporter.is_local and is_alike and not reading.board.simulated
 
     optional: dict[str, Source] = {}
     if not soc or soc >= THOR:  # on earlier Jetsons NVML reports success, with zeros
-        optional["nvml"] = _Only(_nvml(root), is_this_gpu)
+        optional["nvml"] = _Only(_nvml(root, times_energy), is_this_gpu)
     # A client wakes the service, which then starts programs and takes a lock of CUDA's every second.
     # A container has its socket only if that was asked for.
     if not reads_all_that_jtop_does or os.environ.get("JETGAUGE_IN_CONTAINER"):
         optional["jtop"] = _jtop(root, 1.0)  # any faster, and the service's reads would keep the GPU awake
     address = os.environ.get(EXPORTER_VARIABLE) or (_LOCAL_EXPORTER if soc else None)
     if use_exporter and address and root.resolve() == Path("/"):
-        optional["exporter"] = _Only(_remote(address), is_this_board, quiet=True)
+        exporter = _remote(address)
+        optional["exporter"] = _Only(exporter, is_this_board, quiet=True)
     return [
         Feed("kernel", KernelSource(root)),
         *(Feed(name, source, optional=True) for name, source in optional.items()),
@@ -101,13 +132,13 @@ def _jtop(root: Path, interval_seconds: float) -> Source:
     return JtopSource(root, interval_seconds)
 
 
-def _nvml(root: Path) -> Source:
+def _nvml(root: Path, times_energy: bool) -> Source:
     from jetgauge.sources.nvml import NvmlSource
 
-    return NvmlSource(root)
+    return NvmlSource(root, times_energy=times_energy)
 
 
-def _remote(address: str) -> Source:
+def _remote(address: str) -> RemoteSource:
     from jetgauge.sources.remote import RemoteSource
 
-    return RemoteSource(address if "://" in address else f"http://{address}")
+    return RemoteSource(address)

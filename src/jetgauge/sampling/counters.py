@@ -12,15 +12,20 @@ class Integral:
     """The area under a sampled quantity that is never negative, and the time for which it was known."""
 
     def __init__(self) -> None:
-        self.total = 0.0
+        self.total = self._area = 0.0
         self.observed_seconds = 0.0
         self._value: float | None = None
         self._at = float("-inf")
 
-    def add(self, value: float | None, now: float) -> None:
+    def add(self, value: float | None, now: float, lag_seconds: float = 0.0) -> None:
+        """`lag_seconds` is the time constant of a sensor that smooths the quantity.
+
+        Such a sensor has yet to show that time's worth of each change, so the total takes it in advance.
+        """
         before, seconds = self.current(now), now - self._at
         if before is not None and value is not None and seconds > 0:
-            self.total += (before + value) / 2 * seconds
+            self._area += (before + value) / 2 * seconds + lag_seconds * (value - before)
+            self.total = max(self.total, self._area)  # noise must not make a counter go back
             self.observed_seconds += seconds
         self._value, self._at = value, max(now, self._at)
 

@@ -66,8 +66,11 @@ class LoadPace:
 class _State(NamedTuple):
     reading: Reading | None = None
     good_at: float | None = None
-    problem: str | None = None
+    problem: JetgaugeError | None = None
     absent: bool = False
+
+    def is_fresh(self, now: float) -> bool:
+        return self.reading is not None and now - (self.good_at or now) <= MAX_AGE_SECONDS
 
 
 class Feed:
@@ -92,25 +95,36 @@ class Feed:
         self._ticker = Ticker(self.name, self._read, self._finish)
         self._ticker.start()
 
+    def hurry(self) -> None:
+        self._ticker.hurry()
+
     def stop(self) -> None:
         self._ticker.stop()
 
     def join(self, deadline: float) -> None:
         self._ticker.join(max(deadline - time.monotonic(), 0))
 
+    def is_fresh(self, now: float) -> bool:
+        return self._state.is_fresh(now)
+
     def reading(self, now: float) -> Reading | None:
         """The latest reading, unless it has expired."""
         state = self._state
-        return state.reading if state.good_at is not None and now - state.good_at <= MAX_AGE_SECONDS else None
+        return (
+            state.reading.aged(now - (state.good_at or now))
+            if state.reading and state.is_fresh(now)
+            else None
+        )
 
     def health(self, now: float) -> SourceHealth | None:
         state = self._state
         if self._optional and state.absent and state.good_at is None:
             return None
         age = None if state.good_at is None else round(max(now - state.good_at, 0.0), 3)
-        if self.reading(now):
+        if state.is_fresh(now):
             return SourceHealth(True, age)
-        return SourceHealth(False, age, state.problem or f"The {self.name} source does not answer.")
+        problem = state.problem or JetgaugeError(f"The {self.name} source does not answer.")
+        return SourceHealth(False, age, problem.cause, problem.fix or None)
 
     def _read(self) -> float:
         delay = self._period_seconds
@@ -118,10 +132,8 @@ class Feed:
             reading = self._source.read()
         except Exception as error:  # whatever goes wrong in a source costs only that source
             absent = isinstance(error, SourceAbsentError)
-            known = isinstance(error, JetgaugeError)
-            problem = (
-                str(error) if known else f"The {self.name} source failed with {error!r}. Please report it."
-            )
+            problem = JetgaugeError(f"The {self.name} source failed with {error!r}.", "Please report it.")
+            problem = JetgaugeError(error.cause, error.fix) if isinstance(error, JetgaugeError) else problem
             if self._state.reading:  # so that the next best source takes over at once
                 self._on_load(self, dict.fromkeys(self._state.reading.gpus))
             self._state = _State(None, self._state.good_at, problem, absent)

@@ -13,8 +13,8 @@ from typing import Any, Callable, Iterator, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from jetgauge.model.modules import identify, module_named
-from jetgauge.model.reading import Gpu, Reading, SourceHealth
+from jetgauge.model.modules import identify, module_named, total_rails
+from jetgauge.model.reading import Gpu, Rail, Reading, SourceHealth
 from jetgauge.sampling.choice import choose_feeds, is_url
 from jetgauge.sampling.counters import Integral, LoadCounter
 from jetgauge.sampling.feed import Feed
@@ -22,6 +22,7 @@ from jetgauge.support.errors import JetgaugeError
 
 _MAX_PERIOD_SECONDS = 1.0  # energy and expiry need this pace, however rarely anyone looks
 _MAX_UNCOUNTED = 10_000  # reached only if a source's `read` hangs and nobody asks for a reading
+_NO_RAIL = Rail()
 _REUSE_SECONDS = 0.25  # with no new sample, ages and expiry are still worked out this often
 
 
@@ -34,12 +35,14 @@ def open_sampler(
     demo: bool = False,
     use_exporter: bool = True,
     keep_trying: bool = False,
+    times_energy: bool = False,
     log: Callable[[str], None] | None = None,
 ) -> Iterator[Sampler]:
     """A running sampler with its first reading made.
 
     If no source works, that is an error, unless `keep_trying` is set. With `use_exporter`, `auto` borrows
     what needs root from the exporter on this board. `log` is told when a source fails or recovers.
+    `times_energy` spends some CPU on knowing a card's energy to a hundredth of a second.
     """
     period_seconds = min(interval_seconds, _MAX_PERIOD_SECONDS)
     with ExitStack() as stack:
@@ -51,12 +54,14 @@ def open_sampler(
             from jetgauge.sources.simulated import simulated_board
 
             source, root = "kernel", stack.enter_context(simulated_board())
-        feeds = choose_feeds(source, root, period_seconds, use_exporter=use_exporter)
+        feeds = choose_feeds(
+            source, root, period_seconds, use_exporter=use_exporter, times_energy=times_energy
+        )
         sampler = Sampler(feeds, period_seconds, counts=not is_url(source), log=log)
         stack.callback(sampler.close)
         sampler.wait_for_first_reading(hurry=keep_trying)
-        if not keep_trying and not any(feed.reading(time.monotonic()) for feed in feeds):
-            raise JetgaugeError(sampler.latest().sources[feeds[0].name].problem)
+        if not keep_trying and not any(feed.is_fresh(time.monotonic()) for feed in feeds):
+            raise JetgaugeError(sampler.latest().sources[feeds[0].name].message)
         yield sampler
 
 
@@ -77,7 +82,7 @@ class Sampler:
         self._rail_energies: defaultdict[str, Integral] = defaultdict(Integral)
         self._board_energy = Integral()
         self._problems: dict[str, str | None] = {}
-        self._merged, self._merged_count = Reading(), 0
+        self._merged, self._merged_count, self._merged_at = Reading(), 0, 0.0
         self._latest, self._latest_until = Reading(), float("-inf")
         for feed in feeds:
             feed.start(period_seconds, self._take_reading, self._take_load)
@@ -90,6 +95,16 @@ class Sampler:
                 self._count_loads()
                 self._latest, self._latest_until = self._compose(now), now + _REUSE_SECONDS
             return self._latest
+
+    def now(self) -> Reading:
+        """The same, with ages that are exact."""
+        self._latest_until = float("-inf")
+        return self.latest()
+
+    def refresh(self) -> None:
+        """Have the sources read again, without waiting for them."""
+        for feed in self._feeds:
+            feed.hurry()
 
     def wait_for_first_reading(self, *, hurry: bool = False) -> None:
         """Once a GPU is known, the remaining sources only add to it, and get less time."""
@@ -119,35 +134,36 @@ class Sampler:
         with self._lock:
             now = self._latest_until = time.monotonic()
             self._count_loads()
-            if feed.reading(now):
+            if feed.is_fresh(now):
                 self._merge(now)
             health = feed.health(now)
         if self._log and health and health.problem != self._problems.get(feed.name):
             self._problems[feed.name] = health.problem
-            self._log(f"{feed.name}: {health.problem or 'working again.'}")
-
-    def _fresh_readings(self, now: float) -> list[Reading]:
-        return [reading for feed in self._feeds if (reading := feed.reading(now))]
+            self._log(f"{feed.name}: {health.message or 'working again.'}")
 
     def _merge(self, now: float) -> None:
-        readings = self._fresh_readings(now)
+        readings = [reading for feed in self._feeds if (reading := feed.reading(now))]
         merged = merge(readings)
         if self._counts:
             merged = with_specification(merged)
             for name in {*merged.rails, *self._rail_energies}:
-                self._rail_energies[name].add(merged.rails[name].watts if name in merged.rails else None, now)
+                rail = merged.rails.get(name, _NO_RAIL)
+                self._rail_energies[name].add(rail.watts, now, rail.lag_seconds or 0)
             merged.rails = {
                 name: replace(rail, energy_joules=_joules(self._rail_energies[name], now))
                 for name, rail in merged.rails.items()
             }
-            self._board_energy.add(merged.board_power_watts, now)
+            total = total_rails(merged.rails, merged.board.compatible)
+            lag_seconds = total and merged.rails[total[0]].lag_seconds
+            self._board_energy.add(merged.board_power_watts, now, lag_seconds or 0)
             merged.board_energy_joules = _joules(self._board_energy, now)
-        self._merged, self._merged_count = merged, len(readings)
+            merged.board_energy_age_seconds = None if merged.board_energy_joules is None else 0.0
+        self._merged, self._merged_count, self._merged_at = merged, len(readings), now
 
     def _compose(self, now: float) -> Reading:
-        if len(self._fresh_readings(now)) != self._merged_count:  # one has failed or expired
+        if sum(feed.is_fresh(now) for feed in self._feeds) != self._merged_count:  # one has failed or expired
             self._merge(now)
-        merged = self._merged
+        merged = self._merged.aged(now - self._merged_at)
         health: dict[str, SourceHealth] = {
             feed.name: state for feed in self._feeds if (state := feed.health(now))
         }
@@ -209,6 +225,6 @@ def with_specification(reading: Reading) -> Reading:
         memory.bandwidth_bytes_per_second = float(round(memory.bandwidth_ratio * peak))
     gpus = dict(reading.gpus)
     for index, gpu in gpus.items():
-        if gpu.integrated is not False:
+        if not gpu.is_card:
             gpus[index] = replace(gpu, clock=replace(gpu.clock, rated_hertz=module.gpu_mhz * 1e6))
     return replace(reading, board=replace(reading.board, module=module.name), memory=memory, gpus=gpus)

@@ -54,7 +54,7 @@ class _UntilDeadline(io.RawIOBase):
         super().close()
 
 
-class _TimedResponse(http.client.HTTPResponse):
+class TimedResponse(http.client.HTTPResponse):
     """The timeout covers the whole answer. Otherwise a trickle of bytes could hold a reader for days."""
 
     def __init__(self, connection: socket.socket, *arguments: Any, **options: Any) -> None:
@@ -76,16 +76,18 @@ class RemoteSource(Source):
             port = parts.port or ({"http": 80, "https": 443}[parts.scheme] if "://" in url else _DEFAULT_PORT)
             kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
             self._connection = kind(parts.hostname, port, timeout=timeout_seconds)
-            self._connection.response_class = _TimedResponse
+            self._connection.response_class = TimedResponse
         except (ValueError, http.client.InvalidURL) as error:
             raise JetgaugeError(
-                f"{url.rpartition('@')[2]!r} is not an exporter's URL. Write it like http://HOST:9810. "
-                f"Credentials belong in a file that {_BASIC_FILE} or {_BEARER_FILE} names."
+                f"{url.rpartition('@')[2]!r} is not an exporter's URL.",
+                f"Write it like http://HOST:9810. "
+                f"Credentials belong in a file that {_BASIC_FILE} or {_BEARER_FILE} names.",
             ) from error
         prefix = parts.path.rstrip("/")
         if prefix.endswith(("/metrics", "/reading")):  # as copied from Prometheus or a browser
             prefix = prefix.rpartition("/")[0]
         self.url = f"{parts.scheme}://{parts.netloc}{prefix}"
+        self.is_local = False  # whether the latest answer came from this machine
         self._path = f"{prefix}/reading"
         basic, bearer = (os.environ.get(name) for name in (_BASIC_FILE, _BEARER_FILE))
         header = authorization(Path(basic) if basic else None, Path(bearer) if bearer else None)
@@ -99,7 +101,7 @@ class RemoteSource(Source):
         if not reading.sources:
             raise self._not_an_exporter("its answer is not a reading")
         if not reading.is_fresh:
-            problems = " ".join(source.problem or "" for source in reading.sources.values())
+            problems = " ".join(source.message for source in reading.sources.values())
             raise SourceError(
                 f"The exporter at {self.url} has no fresh data. {printable(problems[:500])}".strip()
             )
@@ -112,6 +114,8 @@ class RemoteSource(Source):
         was_open = self._connection.sock is not None
         try:
             self._connection.request("GET", self._path, headers=self._headers)
+            ours, theirs = self._connection.sock.getsockname()[0], self._connection.sock.getpeername()[0]
+            self.is_local = ours == theirs or theirs.startswith("127.")
             with self._connection.getresponse() as response:
                 body = response.read(MAX_RESPONSE_BYTES + 1)
         except (OSError, ValueError, http.client.HTTPException) as error:
@@ -124,8 +128,8 @@ class RemoteSource(Source):
         self.close()
         if response.status in (401, 403):
             raise SourceError(
-                f"The exporter at {self.url} wants other credentials. "
-                f"Put them in a file, and name it in {_BASIC_FILE} or {_BEARER_FILE}."
+                f"The exporter at {self.url} wants other credentials.",
+                f"Put them in a file, and name it in {_BASIC_FILE} or {_BEARER_FILE}.",
             )
         cause = "its answer is over 1 MiB" if response.status == 200 else f"it answers {response.status}"
         raise self._not_an_exporter(cause)
@@ -134,12 +138,13 @@ class RemoteSource(Source):
         if isinstance(error, ssl.SSLCertVerificationError):
             fix = _CERTIFICATE_FIXES.get(error.verify_code, "Name its authority's PEM file in SSL_CERT_FILE")
             cause = error.verify_message.rstrip(".")
-            return SourceError(f"The certificate of {self.url} is not trusted: {cause}. {fix}.")
+            return SourceError(f"The certificate of {self.url} is not trusted: {cause}.", f"{fix}.")
         cause = (error.strerror or str(error)) if isinstance(error, OSError) else "no HTTP answer"
         return SourceError(
-            f"Cannot reach the exporter at {self.url}: {cause}. Check the port ({_DEFAULT_PORT} by default), "
-            "http or https, and that `jetgauge serve --listen` covers that address."
+            f"Cannot reach the exporter at {self.url}: {cause}.",
+            f"Check the port ({_DEFAULT_PORT} by default), "
+            "http or https, and that `jetgauge serve --listen` covers that address.",
         )
 
     def _not_an_exporter(self, cause: str) -> SourceError:
-        return SourceError(f"{self.url} is not a jetgauge exporter: {cause}. Check the host and the port.")
+        return SourceError(f"{self.url} is not a jetgauge exporter: {cause}.", "Check the host and the port.")

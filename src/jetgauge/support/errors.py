@@ -2,7 +2,14 @@
 
 
 class JetgaugeError(Exception):
-    """Says what failed, which value or path was involved, and what to try next.
+    """Says what failed, with the value or path involved, and what to try next.
 
-    The command line prints the message without a traceback and exits with status 1.
+    The command line prints the message without a traceback, and exits with `status`. Where doctor may
+    report the failure, the `fix` is given apart from the `cause`.
     """
+
+    status = 1
+
+    def __init__(self, cause: str, fix: str = "") -> None:
+        super().__init__(f"{cause} {fix}".rstrip())
+        self.cause, self.fix = cause, fix

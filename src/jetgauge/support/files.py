@@ -1,67 +1,138 @@
-"""Writing results so that no measurement is lost."""
+"""Writing results so that neither they nor anything in their way is lost."""
 
 from __future__ import annotations
 
+import fcntl
 import itertools
 import os
+import stat
+import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Callable, Iterable, Iterator, Sequence
 
 from jetgauge.support.errors import JetgaugeError
+
+_STANDARD_INPUT = 0
 
 
 class CannotWriteError(JetgaugeError):
     """The disk or the folder is at fault, so other files will fare no better."""
 
+    def __init__(self, path: Path, error: OSError) -> None:
+        super().__init__(
+            f"Cannot write {path}: {error.strerror or error}.", "Choose a writable place with free space."
+        )
+
+
+def renamed(path: Path, tag: str = "", ending: str | None = None) -> Path:
+    """The path with a tag after its stem, or with another ending. The 1 of `run.1` is no ending."""
+    own = path.suffix if path.suffix[1:].isalpha() else ""
+    stem = path.name[: len(path.name) - len(own)]
+    return path.with_name(stem + tag + (own if ending is None else ending))
+
+
+class Writer:
+    """Every file that a command leaves goes through one of these.
+
+    A file in the way is moved aside, with a line to `tell`, unless `overwrite` is set. A link or a read-only
+    file is moved aside even then. The `inputs`, and a file that is standard input, are never touched.
+    """
+
+    def __init__(
+        self, tell: Callable[[str], None], *, overwrite: bool = False, inputs: Iterable[Path | None] = ()
+    ) -> None:
+        self._tell, self._overwrite = tell, overwrite
+        self._inputs: list[os.stat_result] = []
+        self.protect(_STANDARD_INPUT, *inputs)
+
+    def protect(self, *inputs: Path | int | None) -> None:
+        for each in inputs:
+            with suppress(OSError):
+                self._inputs += [] if each is None else [os.stat(each)]  # noqa: PTH116 - also a descriptor
+
+    def check(self, paths: Sequence[Path]) -> None:
+        for path in paths:
+            try:
+                status = path.stat()
+            except OSError:
+                continue
+            if not stat.S_ISREG(status.st_mode):
+                raise JetgaugeError(f"{path} is not a regular file.", "Give the name of a file to write.")
+            if any(os.path.samestat(status, each) for each in self._inputs):
+                raise JetgaugeError(
+                    f"{path} is an input of this command, and would be lost.", "Give the output another name."
+                )
+
+    def prepare(self, paths: Sequence[Path], room_bytes: int = 1) -> None:
+        """Find out before a long measurement whether its files can be written."""
+        self.check(paths)
+        for path in paths:
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryFile(dir=path.parent) as probe:
+                    probe.write(bytes(room_bytes))
+            except OSError as error:
+                raise CannotWriteError(path, error) from error
+
+    @contextmanager
+    def writing(self, *paths: Path) -> Iterator[list[Path]]:
+        """Yield a draft for each of the paths, which share a folder. All take their places, or none."""
+        self.check(paths)
+        drafts = [path.with_name(f".{os.getpid()}.{number}.draft") for number, path in enumerate(paths)]
+        try:
+            paths[0].parent.mkdir(parents=True, exist_ok=True)
+            for draft in drafts:
+                draft.touch()
+            yield drafts
+            for draft in drafts:
+                with draft.open("rb") as written:
+                    os.fsync(written.fileno())  # boards lose power more often than they shut down
+            with _locked(paths[0].parent):
+                self.make_room(paths)
+                for path, draft in zip(paths, drafts):
+                    draft.replace(path)
+        except OSError as error:
+            raise CannotWriteError(paths[0], error) from error
+        finally:
+            for draft in drafts:
+                with suppress(OSError):
+                    draft.unlink()
+
+    def write(self, path: Path, content: bytes) -> None:
+        with self.writing(path) as (draft,):
+            draft.write_bytes(content)
+
+    def make_room(self, paths: Sequence[Path]) -> None:
+        """Files that are moved aside together get one tag, so that a CSV still finds its plot."""
+        present = [path for path in paths if path.is_symlink() or path.is_file()]
+        earlier = [path for path in present if not (self._overwrite and _is_plainly_writable(path))]
+        if not earlier:
+            return
+        written = time.strftime(".%Y%m%d-%H%M%S", time.localtime(earlier[0].lstat().st_mtime))
+        tags = (written if attempt == 1 else f"{written}-{attempt}" for attempt in itertools.count(1))
+        tag = next(tag for tag in tags if not any(os.path.lexists(renamed(path, tag)) for path in paths))
+        for path in earlier:
+            try:
+                path.rename(renamed(path, tag))
+            except OSError as error:
+                raise CannotWriteError(path, error) from error
+        moved = ", ".join(renamed(path, tag).name for path in earlier)
+        self._tell(f"What was in the way in {earlier[0].parent}/ is kept as {moved}.")
+
+
+def _is_plainly_writable(path: Path) -> bool:
+    return not path.is_symlink() and bool(path.stat().st_mode & stat.S_IWUSR) and os.access(path, os.W_OK)
+
 
 @contextmanager
-def replacing(paths: Sequence[Path], *, keep_earlier: bool = False) -> Iterator[list[Path]]:
-    """Yield a draft path for each of `paths`; the drafts take their places only if the block succeeds.
-
-    The drafts exist on entry, so an unwritable folder is reported before any work is done.
-    With `keep_earlier`, files already at `paths` are renamed after the time they were written.
-    """
-    drafts = [path.with_name(f".{path.stem}.{os.getpid()}.draft{path.suffix}") for path in paths]
-    created = []
+def _locked(folder: Path) -> Iterator[None]:
+    """So that two commands that end together do not both find a name free."""
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        for path, draft in zip(paths, drafts):
-            if path.exists() and not path.is_file():
-                raise JetgaugeError(f"{path} is not a regular file. Give the name of a file to write.")
-            draft.parent.mkdir(parents=True, exist_ok=True)
-            draft.touch()
-            created.append(draft)
-        yield drafts
-        for draft in drafts:
-            with draft.open("rb") as written:
-                os.fsync(written.fileno())  # boards lose power more often than they shut down
-        if keep_earlier:
-            move_aside([path for path in paths if path.exists()])
-        for path, draft in zip(paths, drafts):
-            draft.replace(path)
-    except OSError as error:
-        raise cannot_write(paths[0], error) from error
+        with suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
     finally:
-        for draft in created:
-            draft.unlink(missing_ok=True)
-
-
-def cannot_write(path: Path, error: OSError) -> CannotWriteError:
-    return CannotWriteError(
-        f"Cannot write {path}: {error.strerror or error}. Choose a writable place with free space."
-    )
-
-
-def move_aside(paths: Sequence[Path]) -> None:
-    """Give all the files one suffix, so that a CSV and its plot still belong together."""
-    if not paths:
-        return
-    written = time.strftime("%Y%m%d-%H%M%S", time.localtime(paths[0].stat().st_mtime))
-    for attempt in itertools.count(1):
-        stamp = written if attempt == 1 else f"{written}-{attempt}"
-        targets = [path.with_name(f"{path.stem}.{stamp}{path.suffix}") for path in paths]
-        if not any(target.exists() for target in targets):
-            break
-    for path, target in zip(paths, targets):
-        path.rename(target)
+        os.close(descriptor)

@@ -1,10 +1,9 @@
-"""Showing text safely: other people's words, and progress that nobody may be reading."""
+"""Other people's words made safe to show, and sentences from parts that may be unknown."""
+
+from __future__ import annotations
 
 import os
-import sys
-from pathlib import Path
-
-import click
+import re
 
 
 def printable(text: str) -> str:
@@ -12,10 +11,19 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def tell(line: str) -> None:
-    """Progress, on standard error. A terminal or pipe that has gone must not cost a measurement."""
-    try:
-        click.echo(line, err=True)
-    except OSError:
-        # Otherwise Python tries the line again at exit, and changes the exit status.
-        sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115 - it lasts as long as the process
+def readable(name: str | os.PathLike[str]) -> str:
+    """A path or an argument as Unicode. To Linux they are bytes, which need not be UTF-8."""
+    return os.fsencode(name).decode(errors="replace")
+
+
+def say(before: str, figure: str | None, after: str = "") -> str:
+    return before + figure + after if figure else ""
+
+
+def joined(*parts: str | None) -> str:
+    return ", ".join(filter(None, parts))
+
+
+def natural_order(name: str) -> str:
+    """A sort key by which orin-2 comes before orin-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)

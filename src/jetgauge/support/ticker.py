@@ -31,11 +31,17 @@ class Ticker(threading.Thread):
                 now = time.monotonic()
                 due = max(due, now)  # after a delay, do not hurry to catch up
                 if alarm.poll((due - now) * 1000):
-                    return
+                    if not os.read(self._wake, 64):
+                        return
+                    due = time.monotonic()
         finally:
             os.close(self._wake)
             if self._finish:
                 self._finish()
+
+    def hurry(self) -> None:
+        """Have the next call now."""
+        self._waker.write(b".")
 
     def stop(self) -> None:
         self._waker.close()

@@ -6,8 +6,6 @@ import re
 import time
 from datetime import datetime, timedelta
 
-from dateutil import parser
-
 from jetgauge.support.errors import JetgaugeError
 
 _UNITS = {
@@ -59,6 +57,8 @@ def parse_moment(text: str, now: float, day_of: float | None = None) -> float:
 
 
 def _on_the_calendar(typed: str, day: datetime, text: str) -> float:
+    from dateutil import parser
+
     def zone(name: str | None, offset: int | None) -> int | None:
         if offset is None and name and name not in time.tzname:  # abbreviations mean several zones each
             raise JetgaugeError(f"The zone of {text!r} is unknown here. Give an offset such as +01:00.")

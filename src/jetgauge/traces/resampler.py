@@ -1,173 +1,296 @@
-"""Turning scrapes into the rows of a Trace, without inventing any.
+"""Turning scrapes into the rows of a Trace. `record` and `export` both come through here.
 
-A row covers the time that ends at its scrape. Counters give its mean; gauges give their values at its end.
+A scrape speaks for the time since the one before it. Counters give that time's mean utilization and power,
+however many scrapes were lost in between, and the other figures are taken as they stood at its end:
+
+    scrape at       0     1                 4     5               9    10
+    observed       50    51                54    55             0.5   1.5      the exporter restarted
+    rows            |--1--|--------3--------|--1--|     gap     |0.5|--1--|
 """
 
 from __future__ import annotations
 
-from typing import Iterable, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
+from jetgauge.model import quantities as q
 from jetgauge.model.metrics import BY_SHORT_NAME
-from jetgauge.model.trace import SIMULATED_SUFFIX, Quantity, Trace, Values
-from jetgauge.traces import quantities
-from jetgauge.traces.quantities import BUSY, OBSERVED, SNAPSHOT
-from jetgauge.traces.scrapes import Key, Scrapes
+from jetgauge.model.quantities import Quantity
+from jetgauge.model.trace import Mask, Subject, Trace, Values, accrued, is_outage, row_spacing, without_gaps
+from jetgauge.traces.scrapes import BUSY, OBSERVED, SNAPSHOT, Scrapes
 
-_JITTER = 0.05  # of a step: times this close together are the same time
+# For each metric of power, the counter of its energy and that counter's age.
+_ENERGY = {
+    "board_power_watts": ("board_energy_joules_total", "board_energy_age_seconds"),
+    "gpu_power_watts": ("gpu_energy_joules_total", "gpu_energy_age_seconds"),
+}
+_INFO = ("board_info", "gpu_info", "power_mode_info")
+METRICS = (*q.metrics_of(q.COLUMNS), BUSY, OBSERVED, *sum(_ENERGY.values(), ()), *_INFO, "clocks_pinned")
+
+JITTER = 0.05  # of a step: times this close together are the same time
+_SAMPLE_AGE_SECONDS = 1.2  # by which the counters that a scrape sees may trail it
+_SLIVER = 0.1  # of a step: a last row that is shorter joins the one before it
+_TICK = 1e-4  # seconds that Unix times can still tell apart, with room to spare
 _SNAPSHOT_NOTE = "There are no busy-time counters, so gpuUtil is one snapshot a scrape and can miss bursts."
 
 
 class Rows(NamedTuple):
-    ends: Values  # the time at which each row ends
+    begins: Values
+    lengths: Values
     series: dict[Quantity, Values]
-    width: float | None  # the time that a row covers; unknown after a single scrape
+    facts: dict[str, list[str]]  # the values of each label of the info metrics, in the order they came
     notes: list[str]
 
 
-def is_coarser(step: float | None, spacing: float | None) -> bool:
-    """Whether rows of this step are averages of scrapes, and not the scrapes themselves."""
-    return step is not None and step > (spacing or 0) * (1 + _JITTER)
+class _Spans(NamedTuple):
+    """The time that each scrape speaks for, and what the GPU's counters gained in it."""
+
+    lengths: Values
+    follows_on: Mask  # from the scrape before, with no gap or restart
+    restarted: Mask
+    busy: Values
+    observed: Values
 
 
-def build_rows(scrapes: Scrapes, gpu: str, start: float, end: float, step: float | None = None) -> Rows:
-    """A row for each scrape after `start` and up to `end`, or their averages over a coarser `step`.
+def build_rows(
+    scrapes: Scrapes, start: float, end: float, step: float | None = None, within: Sequence[float] = ()
+) -> Rows:
+    """A row for each scrape after `start` and up to `end`, or for each `step` from `start` on.
 
-    Scrapes before `start` and after `end` supply the counters' values at the edges.
+    Of a long range, only the rows that end `within` two times are built. Scrapes around those supply the
+    counters' values at the edges.
     """
-    times = scrapes.times
-    ends, width = times, scrapes.spacing
-    step = step if is_coarser(step, scrapes.spacing) else None
-    if step:
-        ends, width = start + np.ceil(np.round(times - start, 4) / step - 1e-6) * step, step
-    # What a counter gained across a gap belongs to no one row, unless that row holds the whole gap.
-    counted = ~scrapes.follows_gap | (np.diff(ends, prepend=np.nan) == 0)
-    inside = (times > start) & (times <= end)
-    if len(times) > 1 and scrapes.has(OBSERVED, gpu):
-        inside[0] = False  # the very first scrape ends no row: it gives the counters their starting values
-    ends, row_of = np.unique(ends[inside], return_inverse=True)
+    times, spans = scrapes.times, _spans(scrapes)
+    outages = is_outage(spans.lengths)
+    # An outage's mean says nothing of a part of it.
+    reach = row_spacing(times) or 0
+    lengths = np.where(outages & ((times - spans.lengths < start - reach) | (times > end)), 0, spans.lengths)
+    series = {quantity: np.where(outages, np.nan, scrapes.quantity(quantity)) for quantity in q.COLUMNS}
+    series[q.GPU_FREQUENCY_MAX] = _mode_ceiling(scrapes, series)
+    series[q.GPU_UTILIZATION], weights = _utilization(scrapes, spans)
+    counted_watts = _counted_watts(scrapes, spans)
+    series[q.POWER] = np.where(np.isnan(counted_watts), series[q.POWER], counted_watts)
+    events = np.diff(scrapes.quantity(q.OVERCURRENT_EVENTS), prepend=np.nan)
+    series[q.OVERCURRENT_EVENTS] = np.where(spans.follows_on & (events >= 0), events, np.nan)
+    series = {quantity: values for quantity, values in series.items() if np.isfinite(values).any()}
 
-    def total(values: Values) -> Values:
-        values = values[inside]
+    after, until = within or (start, end)
+    facts = _facts(scrapes, (times > after) & (times <= until + (reach if step else 0)))
+    spoken = lengths > 10 * _TICK
+    times, lengths, weights = times[spoken], lengths[spoken], weights[spoken]
+    series = {quantity: values[spoken] for quantity, values in series.items()}
+    begins, kept = times - lengths, (times > after) & (times <= until)
+    if step and len(times):
+        steps = _Steps(times, lengths, start, end, step)
+        series = {
+            quantity: steps.total(values)
+            if quantity is q.OVERCURRENT_EVENTS
+            else steps.mean(values, weights if quantity is q.GPU_UTILIZATION else lengths)
+            for quantity, values in series.items()
+        }
+        begins, lengths = steps.begins, steps.lengths
+        kept = (lengths > 10 * _TICK) & (steps.ends > after + _TICK) & (steps.ends <= until + _TICK)
+    notes = [_SNAPSHOT_NOTE] * (scrapes.has(SNAPSHOT, scrapes.gpu) and not scrapes.has(OBSERVED, scrapes.gpu))
+    series = {quantity: values[kept] for quantity, values in series.items()}
+    return Rows(begins[kept], lengths[kept], series, facts, notes)
+
+
+def _counters(scrapes: Scrapes) -> tuple[Values, Values, Values]:
+    """The busy and observed seconds, their gains since the scrape before, and the time since then."""
+    totals = np.array([scrapes.get(BUSY, scrapes.gpu), scrapes.get(OBSERVED, scrapes.gpu)])
+    return totals, np.diff(totals, prepend=np.nan), np.diff(scrapes.times, prepend=np.nan)
+
+
+def _slack(steps: Values) -> Values:
+    return _SAMPLE_AGE_SECONDS + 0.02 * steps
+
+
+def _spans(scrapes: Scrapes) -> _Spans:
+    totals, gains, steps = _counters(scrapes)
+    # The very first scrape gives counters their starting values. Without counters it is a sample like any.
+    opening = 0.0 if scrapes.has(OBSERVED, scrapes.gpu) else row_spacing(scrapes.times) or 1.0
+    usual = np.r_[opening, without_gaps(steps[1:])][: len(steps)]
+    went_back, is_young = (gains < 0).any(axis=0), totals[1] <= steps + _slack(steps)
+    restarted = went_back & is_young  # a new exporter counts from zero, so its totals say when it began
+    missed = steps - gains[1]
+    follows_on = np.where(np.isnan(missed), usual == steps, np.abs(missed) <= _slack(steps)) & ~went_back
+    # The source was out for a part of the time. Of a young exporter, that cannot be told from a restart.
+    in_part = (missed > _slack(steps)) & ~went_back
+    seen = np.where(restarted, totals, np.where(follows_on | (in_part & ~is_young), gains, np.nan))
+    lengths = np.where(follows_on, steps, np.where(in_part, np.fmin(gains[1], usual), usual))
+    lengths = np.where(np.isnan(seen[1]) | follows_on, lengths, np.minimum(seen[1], steps))
+    return _Spans(lengths, follows_on, restarted, *seen)
+
+
+def mixes_two_boards(scrapes: Scrapes, start: float, end: float) -> bool:
+    """One exporter's counters can fall only to where a restart leaves them, and rise only as time passes."""
+    totals, gains, steps = _counters(scrapes)
+    inside, most = (scrapes.times > start) & (scrapes.times <= end), steps + _slack(steps)
+    falls = np.sum(inside & (gains < 0).any(axis=0) & (totals[1] > most))
+    return bool(falls >= 3 or (falls and np.any(inside & (gains > most).any(axis=0))))
+
+
+def _utilization(scrapes: Scrapes, spans: _Spans) -> tuple[Values, Values]:
+    """Each scrape's share, and the seconds that it was seen for."""
+    snapshots = scrapes.quantity(q.GPU_UTILIZATION)
+    if not scrapes.has(OBSERVED, scrapes.gpu):
+        return snapshots, spans.lengths
+    sound = (spans.observed > 0) & (spans.busy <= spans.observed * (1 + JITTER))
+    shares = np.minimum(spans.busy / np.where(sound, spans.observed, np.nan), 1)
+    # Two scrapes within one of the sampler's ticks see the same counters. Its latest sample then stands.
+    return np.where(spans.observed == 0, snapshots, shares), np.where(sound, spans.observed, _TICK**2)
+
+
+def _counted_watts(scrapes: Scrapes, spans: _Spans) -> Values:
+    """Mean power by the energy counter, which misses no burst and has no lag. Unknown where it is."""
+    for pick in q.POWER.picks:
+        labels = [scrapes.gpu] * len(BY_SHORT_NAME[pick.metric].labels)
+        counter, age = (scrapes.get(name, *labels) for name in _ENERGY[pick.metric])
+        is_reported = scrapes.has(pick.metric, *labels) or np.isfinite(counter).any()
+        if is_reported and pick.on_card in (None, scrapes.is_card):
+            break
+    else:
+        return scrapes.unknown()
+    # A value that is seen again was not read again, since a running GPU never draws nothing.
+    places = np.flatnonzero(np.isfinite(counter) & (np.diff(counter, prepend=np.nan) != 0))
+    if len(places) < 2:
+        return scrapes.unknown()
+    times = scrapes.times - scrapes.times[0]
+    reached = np.maximum.accumulate((times - np.nan_to_num(age))[places])
+    breaks = np.cumsum(~spans.follows_on | np.isnan(counter))[places]
+    later, gains = places[1:], np.diff(counter[places])
+    anew = spans.restarted[later] & (gains < 0)
+    begins = np.where(anew, np.maximum((times - spans.lengths)[later], reached[:-1]), reached[:-1])
+    sound = (anew | ((np.diff(breaks) == 0) & (gains > 0))) & (reached[1:] - begins > _TICK)
+    if not sound.any():
+        return scrapes.unknown()
+    begins, ends, gains = begins[sound], reached[1:][sound], np.where(anew, counter[later], gains)[sound]
+    joules, seconds = (
+        accrued(times, begins, ends, each) - accrued(times - spans.lengths, begins, ends, each)
+        for each in (gains, ends - begins)
+    )
+    return joules / np.where(seconds > _TICK, seconds, np.nan)
+
+
+def _mode_ceiling(scrapes: Scrapes, series: dict[Quantity, Values]) -> Values:
+    """The highest ceiling that each power mode is seen to allow. One that heat may have lowered is none."""
+    ceilings = series[q.GPU_FREQUENCY_MAX]
+    is_hot = (series[q.THERMAL_THROTTLED] > 0) | (series[q.THERMAL_HEADROOM] <= 0)
+    is_stated = np.isfinite(scrapes.get("gpu_frequency_mode_max_hertz", scrapes.gpu))
+    sure = np.where(is_hot & ~is_stated & (not scrapes.is_card), np.nan, ceilings)
+    modes = np.zeros(len(ceilings), np.intp)
+    for number, present in enumerate(scrapes.each("power_mode_info").values(), 1):
+        modes[present > 0] = number
+    # The mode's name and its ceiling do not change in the same instant.
+    changes = np.flatnonzero(np.diff(modes))
+    changing = np.isin(np.arange(len(modes)), changes[:, None] + np.arange(-1, 3))
+    highest = np.full(modes.max(initial=0) + 1, np.nan)
+    for mode in np.unique(modes):
+        highest[mode] = np.fmax.reduce(sure[(modes == mode) & ~changing], initial=np.nan)
+    return np.where(changing | np.isnan(ceilings), sure, highest[modes])
+
+
+class _Steps:
+    """Rows on a grid. Each takes its part of every scrape's time."""
+
+    def __init__(self, times: Values, lengths: Values, start: float, end: float, step: float) -> None:
+        self._ends, self._lengths = np.round(times - start, 5), lengths
+        self._begins = np.round(times - lengths - start, 5)
+        last = min(end - start, self._ends[-1])
+        grid = np.arange(max(self._begins[0] // step, 0), last / step + 1) * step
+        grid = grid[(grid < last - _SLIVER * step) | (grid == grid[:1])]
+        # A time that one scrape speaks for is not cut into many rows, which would all be copies.
+        long = lengths > (2 + JITTER) * step
+        holder = np.searchsorted(self._ends, grid).clip(max=len(times) - 1)
+        grid = grid[~(long[holder] & (self._begins[holder] < grid) & (grid > 0))]
+        edges = np.unique(np.round(np.r_[grid, last, self._begins[long], self._ends[long]], 5))
+        self._edges: Values = edges.astype(float)[(edges >= 0) & (edges <= last + _TICK)]
+        self.lengths = self._shared(lengths)
+        first = np.searchsorted(self._ends, self._edges[:-1] + _TICK).clip(max=len(times) - 1)
+        final = np.searchsorted(self._begins, self._edges[1:] - _TICK) - 1
+        self.begins = start + np.maximum(self._edges[:-1], self._begins[first])
+        self.ends = start + np.minimum(self._edges[1:], self._ends[final])
+
+    def mean(self, values: Values, weights: Values) -> Values:
         known = np.isfinite(values)
-        sums = np.bincount(row_of[known], values[known], len(ends))
-        return np.where(np.bincount(row_of[known], minlength=len(ends)), sums, np.nan)
+        weight = self._shared(weights * known)
+        is_known = self._shared(self._lengths * known) > _TICK
+        return self._shared(np.where(known, values, 0) * weights) / np.where(is_known, weight, np.nan)
 
-    def mean(values: Values) -> Values:
-        if len(ends) == len(row_of):
-            return values[inside]
-        return total(values) / total(np.where(np.isfinite(values), 1.0, np.nan))
+    def total(self, counts: Values) -> Values:
+        """Whole events go to the row in which they were seen."""
+        known = np.isfinite(counts)
+        bins = np.searchsorted(self._edges, self._ends[known] - _TICK)
+        sums, seen = (np.bincount(bins, each, len(self._edges) + 1)[1:-1] for each in (counts[known], None))
+        return np.where(seen, sums, np.nan)
 
-    series = {quantity: mean(values) for quantity, values in quantities.gauges(scrapes, gpu).items()}
-    notes = []
-    if scrapes.has(BUSY, gpu) and scrapes.has(OBSERVED, gpu):
-        busy, observed = _busy_and_observed(scrapes, gpu, counted)
-        # Two scrapes within one of the sampler's ticks see the same counters. Its latest sample then stands.
-        unmoved = counted & (np.diff(scrapes.get(OBSERVED, gpu), prepend=np.nan) == 0)
-        snapshots = mean(np.where(unmoved, scrapes.get(SNAPSHOT, gpu), np.nan))
-        if step:
-            # A scrape's time that lies across two rows is shared between them.
-            begins = np.where(counted, np.r_[times[:1], times[:-1]], times - (scrapes.spacing or 0))
-            edges = np.array([ends - step, np.minimum(ends, end)])
-            busy, observed = (_gained(edges, gains, begins, times) for gains in (busy, observed))
-        else:
-            busy, observed = busy[inside], observed[inside]
-        shares = busy / np.where(observed > 1e-6, observed, np.nan)
-        series[Quantity.GPU_UTILIZATION] = np.where(np.isnan(shares), snapshots, shares)
-    elif scrapes.has(SNAPSHOT, gpu):
-        series[Quantity.GPU_UTILIZATION] = mean(scrapes.get(SNAPSHOT, gpu))
-        notes.append(_SNAPSHOT_NOTE)
-    if alarms := scrapes.each(quantities.OVERCURRENT):
-        gains = np.diff(list(alarms.values()), prepend=np.nan)
-        series[Quantity.OVERCURRENT_EVENTS] = total(
-            np.where(counted & (gains >= 0), gains, np.nan).sum(axis=0)
+    def _shared(self, gains: Values) -> Values:
+        return np.diff(accrued(self._edges, self._begins, self._ends, gains))
+
+
+def _facts(scrapes: Scrapes, inside: Mask) -> dict[str, list[str]]:
+    present = [
+        (int(np.argmax(seen)), dict(zip(BY_SHORT_NAME[name].labels, labels)))
+        for name in _INFO
+        for labels, values in scrapes.each(name).items()
+        if (seen := inside & (values > 0)).any()
+    ]
+    facts: dict[str, list[str]] = {}
+    for _, labels in sorted(present, key=lambda pair: pair[0]):
+        for label, value in labels.items() if labels.get("gpu", scrapes.gpu) == scrapes.gpu else ():
+            facts.setdefault(label, []).append(value)
+    pinned = scrapes.get("clocks_pinned")[inside]
+    facts["pinned"] = [str(value > 0) for value in np.unique(pinned[np.isfinite(pinned)])]
+    return facts
+
+
+def assemble(parts: Sequence[Rows], gpu: str) -> Trace:
+    """The Trace of consecutive rows."""
+    notes = list(dict.fromkeys(note for part in parts for note in part.notes))
+    subject = _subject(parts, gpu, notes)
+    parts = [part for part in parts if len(part.begins)]
+    if not parts:
+        return Trace(np.empty(0), np.empty(0), {}, subject)
+    begins, lengths = (np.concatenate(each) for each in zip(*(part[:2] for part in parts)))
+    series = {
+        quantity: np.concatenate([part.series.get(quantity, part.begins * np.nan) for part in parts])
+        for quantity in q.COLUMNS
+        if any(np.isfinite(part.series[quantity]).any() for part in parts if quantity in part.series)
+    }
+    times, lengths = _tidy(begins - begins[0], lengths)
+    return Trace(times, lengths, series, subject, float(begins[0]), notes=notes).as_written()
+
+
+def _tidy(times: Values, lengths: Values) -> tuple[Values, Values]:
+    """Scrapes come a few milliseconds early or late, which is no reason to write 2.003."""
+    usual = float(np.median(lengths))
+    step = float(f"{usual:.2g}")
+    edges = np.array([times, times + lengths])
+    if abs(step - usual) <= min(0.01 * usual, 0.02):
+        on_grid = np.round(edges / step) * step
+        near = np.abs(edges - on_grid) <= min(JITTER * step, 0.05)
+        near[1, -1] &= abs(lengths[-1] - step) <= 0.01 * step  # a recording ends when it ends
+        tidied = np.where(near, on_grid, edges)
+        edges = tidied if np.all(tidied[1] - tidied[0] > 10 * _TICK) else edges
+    edges = edges.round(3)
+    return edges[0], np.round(edges[1] - edges[0], 3)
+
+
+def _subject(parts: Sequence[Rows], gpu: str, notes: list[str]) -> Subject:
+    def values(label: str) -> list[str]:
+        return list(
+            dict.fromkeys(filter(None, (each for part in parts for each in part.facts.get(label, ()))))
         )
 
-    series = {quantity: values for quantity, values in series.items() if np.isfinite(values).any()}
-    measured = np.zeros(len(ends), dtype=bool)
-    for values in series.values():
-        measured |= np.isfinite(values)
-    return Rows(ends[measured], {name: values[measured] for name, values in series.items()}, width, notes)
+    def fact(label: str, name: str = "") -> str | None:
+        if len(values(label)) > 1 and name:
+            notes.append(f"The {name} changed during this time: {', then '.join(values(label))}.")
+        return ", then ".join(values(label)) or None
 
-
-def _gained(edges: Values, gains: Values, begins: Values, ends: Values) -> Values:
-    """The gain between each pair of edges, taking each scrape's as steady from its begin to its end."""
-    totals = np.repeat(np.r_[0, np.nancumsum(gains)], 2)[1:-1]
-    knots = np.column_stack([begins, ends]).ravel()
-    edges, knots = (np.round(times - ends[0], 5) for times in (edges, knots))  # Unix times lack the digits
-    before, after = np.interp(edges, knots, totals)
-    gained: Values = after - before
-    return gained
-
-
-def _busy_and_observed(scrapes: Scrapes, gpu: str, counted: NDArray[np.bool_]) -> tuple[Values, Values]:
-    """The seconds that each counter gained since the scrape before, where both can be trusted."""
-    counters = np.array([scrapes.get(BUSY, gpu), scrapes.get(OBSERVED, gpu)])
-    gains = np.where(counted, np.diff(counters, prepend=np.nan), np.nan)
-    # A restarted exporter counts from zero, so if it is younger than one scrape its totals are the gains,
-    # unless it saw too little of that time to speak for it.
-    restarted = (np.diff(counters, prepend=np.nan) < 0).any(axis=0)
-    spacing = scrapes.spacing or 0
-    young = (spacing / 2 <= counters[1]) & (counters[1] <= spacing * (1 + _JITTER))
-    busy, observed = np.where(restarted, np.where(young, counters, np.nan), gains)
-    sound = (observed > 0) & (busy >= 0) & (busy <= observed * (1 + _JITTER))
-    return np.where(sound, np.minimum(busy, observed), np.nan), np.where(sound, observed, np.nan)
-
-
-def assemble(parts: Sequence[Rows], keys: Iterable[Key], gpu: str) -> Trace:
-    """The Trace of consecutive rows, described by the info metrics among `keys`."""
-    parts = [part for part in parts if len(part.ends)]
-    if not parts:
-        return _described(Trace(np.empty(0), {}), keys, gpu)
-    ends = np.concatenate([part.ends for part in parts])
-    series = {
-        quantity: np.concatenate([part.series.get(quantity, part.ends * np.nan) for part in parts])
-        for quantity in Quantity
-        if any(quantity in part.series for part in parts)
-    }
-    notes = list(dict.fromkeys(note for part in parts for note in part.notes))
-    step = _round_step(max(parts, key=lambda part: len(part.ends)).width or 0.0)
-    trace = Trace(_tidy(ends - ends[0], step), series, notes=notes)
-    trace.started_at, trace.step_seconds = float(ends[0] - step), step or None
-    return _described(trace, keys, gpu)
-
-
-def _round_step(width: float) -> float:
-    """The interval that was configured, from one that was measured."""
-    rounded = float(f"{width:.2g}")
-    return rounded if abs(rounded - width) <= min(0.01 * width, 0.02) else round(width, 3)
-
-
-def _tidy(times: Values, step: float) -> Values:
-    """Scrapes come a few milliseconds early or late, which is no reason to write 2.003."""
-    if not step:
-        return times
-    on_grid = np.round(times / step) * step
-    near = np.abs(times - on_grid) <= min(_JITTER * step, 0.05)
-    tidied: Values = np.where(near, on_grid, times).round(3)
-    return tidied if np.all(np.diff(tidied) > 0) else times
-
-
-def _described(trace: Trace, keys: Iterable[Key], gpu: str) -> Trace:
-    facts: dict[tuple[str, str], dict[str, None]] = {}  # the values of each label, in the order they came
-    for name, values in keys:
-        labels = dict(zip(BY_SHORT_NAME[name].labels, values))
-        if name in quantities.INFO_METRICS and labels.get("gpu", gpu) == gpu:
-            for label, value in labels.items():
-                facts.setdefault((name, label), {})[value] = None
-
-    def fact(name: str, label: str, subject: str = "") -> str | None:
-        values = [value for value in facts.get((name, label), ()) if value]
-        if len(values) > 1 and subject:
-            trace.notes.append(f"The {subject} changed during this time: {', then '.join(values)}.")
-        return ", then ".join(values) or None
-
-    trace.platform = fact(quantities.BOARD_INFO, "platform", "platform") or trace.platform
-    if "true" in facts.get((quantities.BOARD_INFO, "simulated"), ()) and not trace.simulated:
-        trace.platform += SIMULATED_SUFFIX
-    trace.module = fact(quantities.BOARD_INFO, "module")
-    trace.gpu_name = fact(quantities.GPU_INFO, "name")
-    trace.power_mode = fact(quantities.POWER_MODE_INFO, "mode", "power mode")
-    return trace
+    subject = Subject(module=fact("module"), l4t=fact("l4t"), gpu=gpu, gpu_name=fact("name"))
+    subject.platform = fact("platform", "platform") or subject.name
+    subject.simulated |= "true" in values("simulated")
+    subject.power_mode = fact("mode", "power mode")
+    subject.clocks_pinned = {"True": True, "False": False}.get(fact("pinned") or "")
+    return subject

@@ -1,165 +1,254 @@
-"""The lab's figures as text, JSON and HTML. They say what was measured, and leave the discussion open."""
+"""The lab's files, figures and answers. They say what was measured, and leave the discussion open."""
 
 from __future__ import annotations
 
+import os
+import re
 import time
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Mapping
 
 import msgspec
+import numpy as np
 
-from jetgauge import __version__
-from jetgauge.diagnosis.assessment import Verdict
-from jetgauge.diagnosis.figures import FIGURES
-from jetgauge.model.columns import frequency_percent
-from jetgauge.model.trace import known_mean
-from jetgauge.runs.lab import CONTRAST, IDLE, Outcome, Recording
-from jetgauge.runs.saved import plot_path
-from jetgauge.support.files import replacing
-from jetgauge.support.text import printable
-from jetgauge.views import html
-from jetgauge.views.load import scaled
-from jetgauge.views.text import paragraph, phase_rows, table
+from jetgauge.model import quantities as q
+from jetgauge.model.modules import module_named
+from jetgauge.model.reading import SIMULATED_SUFFIX, is_capped
+from jetgauge.runs.lab import CONTRAST, IDLE, LOAD, Outcome, Step
+from jetgauge.runs.run import Run
+from jetgauge.runs.saved import Files
+from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.files import CannotWriteError, Writer
+from jetgauge.support.text import printable, readable, say
+from jetgauge.support.units import MEGAHERTZ, PERCENT, scaled
+from jetgauge.views import text
+from jetgauge.views.data import results
+from jetgauge.views.saving import Saver, default_folder
+from jetgauge.views.text import Lines, Rows
 
-_SIMULATED = "These figures come from the simulated board. No hardware was measured."
-_WHOLE, _LOADED = "Averages of each whole file", "Averages while the load ran"
+REPORT_NAME, REFLECTION = "GPUReport.html", Path("reflection.txt")
+_LARGEST_REFLECTION_BYTES = 2**20
+_LEAST_ROOM_BYTES = 400_000  # two plots, and the report that holds two more, take more
+
+Runs = Mapping[Step, Run]
 
 
-def summary_text(outcome: Outcome) -> str:
-    facts = _facts(outcome)
+class Folder:
+    """The files of one exercise."""
+
+    def __init__(
+        self, output: Path | None, report: Path | None, saver: Saver, tell: Callable[[str], None]
+    ) -> None:
+        self._tell = tell
+        self._output, self._report, self._saver = output, report, saver
+        self.files: dict[Step, Files] = {}
+
+    def prepare(self, *, simulated: bool) -> None:
+        self._locate(simulated=simulated)
+        self._saver.writer.prepare([self._path / IDLE.file_name, self._report_path], _LEAST_ROOM_BYTES)
+
+    def save(self, step: Step, run: Run) -> None:
+        if (
+            not self.files
+        ):  # all at once, so that no file of an earlier exercise is taken for part of this one
+            self._locate(simulated=run.trace.subject.simulated)
+            earlier = [
+                path for each in (IDLE, LOAD, *CONTRAST) for path in Files.beside(self._path / each.file_name)
+            ]
+            with suppress(JetgaugeError):  # saving then meets the same fault, and keeps the rows
+                self._saver.writer.make_room([*earlier, self._path / REPORT_NAME])
+        self.files[step] = self._saver.save_or_rescue(run, self._path / step.file_name)
+
+    def finish(self, outcome: Outcome) -> Path | None:
+        """Write the report, and return its path. Fill in the reflection of an exercise that went well."""
+        writer, written = self._saver.writer, None
+        try:
+            writer.write(self._report_path, report_page(outcome, all_columns=self._saver.all_columns))
+            written = self._report_path
+            if not outcome.problems and (filled := fill_reflection(outcome.runs, self._path, writer)):
+                self._tell(f"The measured figures are now in {filled}. The rest of it is yours to write.")
+        except JetgaugeError as error:
+            outcome.problems.append(str(error))
+        return written
+
+    def _locate(self, *, simulated: bool) -> None:
+        self._path = self._output or default_folder(simulated=simulated)
+        self._report_path = self._report or self._path / REPORT_NAME
+
+
+def summary_text(outcome: Outcome, files: Mapping[Step, Files], report: Path | None) -> str:
+    facts = _facts(outcome.runs)
     width = max(len(name) for name, _ in facts) + 2
-    blocks = [_SIMULATED] if outcome.board.board.simulated else []
-    blocks.append("\n".join(f"{name:{width}}{text}" for name, text in facts))
-    blocks += [table(rows) for rows in _tables(outcome)]
-    for recording in outcome.recordings:
-        lines = [paragraph(label, text) for label, text in _judgement(recording)]
-        blocks.append("\n".join([f"{recording.step.title}: {recording.csv} and its plot", *lines]))
-    if outcome.report:
-        blocks.append(f"All of this, with the plots, is in {outcome.report}")
+    blocks = [text.SIMULATED] * _first(outcome.runs).trace.subject.simulated
+    blocks.append("\n".join(printable(f"{name:{width}}{fact}") for name, fact in facts))
+    blocks += map(text.table, _tables(outcome.runs))
+    for step, run in outcome.runs.items():
+        lines = text.paragraphs(text.brief_verdict_lines(run) + text.note_lines(run))
+        blocks.append(f"{step.title}: {files[step].csv} and its plot\n{lines}")
+    if report:
+        blocks.append(f"All of this, with the plots, is in {report}")
     return "\n\n".join(blocks)
 
 
-def summary_json(outcome: Outcome) -> dict[str, Any]:
-    reading, gpu = outcome.board, outcome.board.gpus[outcome.gpu]
+def summary_json(outcome: Outcome, files: Mapping[Step, Files], report: Path | None) -> dict[str, Any]:
+    run = _first(outcome.runs)
+    subject, ceiling = run.trace.subject, _ceiling_hertz(run)
     return {
-        "platform": reading.platform,
-        "simulated": reading.board.simulated,
-        "gpu_name": gpu.name,
-        "gpu_clock_max_mhz": gpu.clock.max_hertz and gpu.clock.max_hertz / 1e6,
-        "power_mode": reading.board.power_mode,
-        "report": outcome.report and str(outcome.report),
-        "problems": outcome.problems,
+        "platform": subject.platform,
+        "simulated": subject.simulated,
+        "gpu_name": subject.gpu_name,
+        "gpu_clock_max_mhz": ceiling and ceiling / 1e6,
+        "power_mode": subject.power_mode,
+        "report": report and readable(report),
+        "problems": list(map(readable, outcome.problems)),
         **{
-            recording.step.key: {
-                "csv": str(recording.csv),
-                "plot": str(plot_path(recording.csv)),
-                **msgspec.to_builtins(recording.assessment),
-                "work": msgspec.to_builtins(recording.work),
-            }
-            for recording in outcome.recordings
+            step.key: {**results(run, files[step]), "work": msgspec.to_builtins(run.work)}
+            for step, run in outcome.runs.items()
         },
     }
 
 
-def write_report(outcome: Outcome, path: Path) -> None:
-    with replacing([path], keep_earlier=True) as (draft,):
-        parts = [html.notice(_SIMULATED)] if outcome.board.board.simulated else []
-        parts += [html.notice(problem) for problem in outcome.problems]
-        parts += [html.facts(_facts(outcome)), html.heading("Figures"), *map(html.figures, _tables(outcome))]
-        for recording in outcome.recordings:
-            step = recording.step
-            parts.append(html.heading(f"{step.title}: {step.file_name}"))
-            parts += [html.labelled(label, text) for label, text in _judgement(recording)]
-            description = f"GPU utilization and clock over time: {step.title.lower()}"
-            parts.append(html.picture(plot_path(recording.csv).read_bytes(), description))
-            if len(recording.assessment.phases) > 1:
-                parts.append(html.figures(phase_rows(recording.assessment)))
-            parts.append(html.attachment(step.file_name, recording.csv.read_bytes()))
-        parts.append(html.labelled("Measured with", f"jetgauge {__version__}"))
-        draft.write_text(html.page(f"GPU lab report: {outcome.board.platform}", parts), encoding="utf-8")
+def report_page(outcome: Outcome, *, all_columns: bool) -> bytes:
+    from jetgauge.views import html
+
+    parts = [*map(html.notice, outcome.problems), html.facts(_facts(outcome.runs)), html.heading("Figures")]
+    parts += map(html.figures, _tables(outcome.runs))
+    for step, run in outcome.runs.items():
+        parts += html.section(run, f"{step.title}: {step.file_name}", step.file_name, all_columns)
+    return html.page("GPU lab report", list(outcome.runs.values()), parts)
 
 
-def _facts(outcome: Outcome) -> list[tuple[str, str]]:
-    board, gpu = outcome.board.board, outcome.board.gpus[outcome.gpu]
-    ceiling, rated = gpu.clock.max_hertz, gpu.clock.rated_hertz
-    maximum = f"{ceiling / 1e6:.0f} MHz" if ceiling else "unknown"
-    if ceiling and rated and ceiling < 0.99 * rated:
-        maximum += f" (the module is rated for {rated / 1e6:.0f} MHz)"
-    facts = {
-        "Platform": outcome.board.platform,
-        "GPU name": gpu.name or "unknown",
-        "Maximum GPU clock": maximum,
-        "Power mode": board.power_mode,
-        "Clocks pinned": {True: "yes", False: "no", None: None}[board.clocks_pinned],
-        "Jetson Linux (L4T)": board.l4t,
-        "Date": time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(outcome.board.time)),
+def fill_reflection(runs: Runs, folder: Path, writer: Writer) -> Path | None:
+    """Give reflection.txt the measured figures that it lacks, and return where. No other byte changes.
+
+    Simulated figures go into a copy in `folder`, so that they never take the place of real ones.
+    """
+    if not REFLECTION.is_file() or REFLECTION.stat().st_size > _LARGEST_REFLECTION_BYTES:
+        return None
+    simulated = _first(runs).trace.subject.simulated
+    try:
+        filled = original = REFLECTION.read_bytes()
+        for question, answer in _answers(runs).items():
+            marked = answer + SIMULATED_SUFFIX * (simulated and not answer.endswith(SIMULATED_SUFFIX))
+            filled = _answered(filled, question, printable(marked))
+        if filled == original:
+            return None
+        if simulated:
+            writer.write(folder / REFLECTION, filled)
+            return folder / REFLECTION
+        with REFLECTION.open("r+b") as file:  # in place: a container may have only this file of its folder
+            os.posix_fallocate(
+                file.fileno(), 0, len(filled)
+            )  # so that a full disk stops us here, not halfway
+            file.write(filled)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise CannotWriteError(REFLECTION, error) from error
+    return REFLECTION
+
+
+def _answered(content: bytes, question: str, answer: str) -> bytes:
+    """A question is blank if nothing follows its colon, and the next line is empty or another question."""
+    blank = rf"(?im)^([ \t]*{re.escape(question)}:)[ \t]*(?=\r?$(?!\n[ \t]*[^\s:][^:\n]*$))".encode()
+    return re.sub(blank, lambda found: found[1] + b" " + answer.encode(), content, count=1)
+
+
+def _answers(runs: Runs) -> dict[str, str]:
+    subject = _first(runs).trace.subject
+    answers = {
+        "Platform": subject.platform,
+        "GPU name": subject.gpu_name,
+        "Maximum GPU frequency": MEGAHERTZ.text(_ceiling_hertz(_first(runs))),
     }
-    return [(name, printable(text)) for name, text in facts.items() if text]
+    for step in (IDLE, LOAD):
+        if (run := runs.get(step)) and not run.flaw:
+            for name, quantity in (("utilization", q.GPU_UTILIZATION), ("frequency", q.GPU_FREQUENCY)):
+                whole, working = (
+                    quantity.unit.label(each.get(quantity.key))
+                    for each in (run.assessment.means, run.assessment.evidence)
+                )
+                both = say("", whole, f" over the whole file{say(', ', working, ' while the load ran')}")
+                answers[f"{step.title} average GPU {name}"] = whole if step is IDLE else both
+    return {question: answer for question, answer in answers.items() if answer}
 
 
-def _tables(outcome: Outcome) -> list[list[list[str]]]:
-    """The lab's two files side by side, and then every load's working stretch."""
-    files = [recording for recording in outcome.recordings if recording.step not in CONTRAST]
-    whole = _averages(_WHOLE, files, lambda recording: recording.assessment.means)
-    share = _row("GPU clock, of its maximum", files, _clock_share)
-    tables = [[*whole[:3], *share, *whole[3:]]]
-    loads = [recording for recording in outcome.recordings if recording.step is not IDLE and recording.work]
-    if loads:
-        rates = [
-            *_row("Arithmetic achieved (fp32)", loads, _arithmetic),
-            *_row("Memory traffic achieved", loads, _traffic),
-            *_row("Verdict", loads, lambda recording: str(recording.assessment.verdict)),
-        ]
-        tables.append(_averages(_LOADED, loads, lambda recording: recording.assessment.evidence) + rates)
-    return tables
+def _first(runs: Runs) -> Run:
+    return next(iter(runs.values()))
 
 
-def _averages(
-    title: str, recordings: Sequence[Recording], means_of: Callable[[Recording], dict[str, float]]
-) -> list[list[str]]:
-    means = [means_of(recording) for recording in recordings]
-    rows = [
-        [figure.label, *(figure.text(each.get(figure.key)) for each in means)]
-        for figure in FIGURES
-        if figure.key != "gpu_clock_max_mhz" and any(figure.key in each for each in means)
-    ]
-    return [[title, *(recording.step.title for recording in recordings)], *rows]
-
-
-def _row(label: str, recordings: Sequence[Recording], cell_of: Callable[[Recording], str]) -> list[list[str]]:
-    """One row, or none if it would be empty."""
-    cells = [cell_of(recording) for recording in recordings]
-    return [[label, *(cell or "-" for cell in cells)]] if any(cells) else []
-
-
-def _clock_share(recording: Recording) -> str:
-    percent = known_mean(frequency_percent(recording.trace))
-    return "" if percent is None else f"{percent:.1f}%"
-
-
-def _arithmetic(recording: Recording) -> str:
-    work, shares = recording.work, recording.shares
-    return _rate(
-        work.operations_per_second if work else None, "FLOP/s", shares.arithmetic if shares else None
+def _ceiling_hertz(run: Run) -> float | None:
+    return (
+        float(np.nanmax(run.trace[q.GPU_FREQUENCY_MAX])) if q.GPU_FREQUENCY_MAX in run.trace.series else None
     )
 
 
-def _traffic(recording: Recording) -> str:
-    work, shares = recording.work, recording.shares
-    return _rate(work.bytes_per_second if work else None, "B/s", shares.bandwidth if shares else None)
+def _facts(runs: Runs) -> Lines:
+    run = _first(runs)
+    subject, ceiling = run.trace.subject, _ceiling_hertz(run)
+    module = module_named(subject.module)
+    rated = module.gpu_mhz * 1e6 if module and is_capped(ceiling, module.gpu_mhz * 1e6) else None
+    facts = {
+        "Platform": subject.platform,
+        "GPU name": subject.gpu_name or text.UNKNOWN,
+        "Maximum GPU clock": (MEGAHERTZ.text(ceiling) or text.UNKNOWN)
+        + say(" (the module is rated for ", MEGAHERTZ.text(rated), ")"),
+        "Power mode": subject.power_mode,
+        "Clocks pinned": {True: "yes", False: "no", None: None}[subject.clocks_pinned],
+        "Jetson Linux (L4T)": subject.l4t,
+        "Date": time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(run.trace.started_at)),
+    }
+    return [(name, fact) for name, fact in facts.items() if fact]
+
+
+def _tables(runs: Runs) -> list[Rows]:
+    """The lab's two files side by side, and then every load's working stretch."""
+    files = {step: run for step, run in runs.items() if step not in CONTRAST}
+    whole = _averages("Averages of each whole file", files, lambda run: run.assessment.means)
+    share = _row(
+        "GPU clock, of its maximum",
+        files,
+        lambda run: PERCENT.label(run.trace.mean(run.trace.frequency_percent())),
+    )
+    tables = [[*whole[:3], *share, *whole[3:]]]
+    if loads := {
+        step: run for step, run in runs.items() if step is not IDLE and run.assessment.working_seconds
+    }:
+        rows = _averages("Averages while the load ran", loads, lambda run: run.assessment.evidence)
+        rows += _row("Arithmetic achieved (fp32)", loads, _arithmetic) + _row(
+            "Memory traffic achieved", loads, _traffic
+        )
+        tables.append(rows + _row("Verdict", loads, lambda run: str(run.verdict)))
+    return tables
+
+
+def _averages(title: str, runs: Runs, means_of: Callable[[Run], dict[str, float]]) -> Rows:
+    means = list(map(means_of, runs.values()))
+    rows = [
+        [quantity.label, *(text.figure(quantity, each) for each in means)]
+        for quantity in q.SUMMARIZED
+        if quantity is not q.GPU_FREQUENCY_MAX and any(quantity.key in each for each in means)
+    ]
+    return [[title, *(step.title for step in runs)], *rows]
+
+
+def _row(label: str, runs: Runs, cell_of: Callable[[Run], str]) -> Rows:
+    """One row, or none if it would be empty."""
+    cells = list(map(cell_of, runs.values()))
+    return [[label, *(cell or "-" for cell in cells)]] if any(cells) else []
+
+
+def _arithmetic(run: Run) -> str:
+    rate = run.work.operations_per_second if run.work else None
+    return _rate(rate, "FLOP/s", run.shares.arithmetic if run.shares else None)
+
+
+def _traffic(run: Run) -> str:
+    return _rate(
+        run.work.bytes_per_second if run.work else None, "B/s", run.shares.bandwidth if run.shares else None
+    )
 
 
 def _rate(rate: float | None, unit: str, share: float | None) -> str:
-    if not rate:
-        return ""
-    return scaled(rate, unit) + ("" if share is None else f" ({share:.0%} of peak)")
-
-
-def _judgement(recording: Recording) -> list[tuple[str, str]]:
-    assessment = recording.assessment
-    lines = [("Verdict", f"{assessment.verdict}. {assessment.reason}")]
-    lines += [("Limit", f"{limit.id}. {limit.evidence}") for limit in assessment.limits]
-    lines += [("Note", note) for note in assessment.notes]
-    if recording.step is IDLE and assessment.verdict is not Verdict.IDLE:
-        lines.append(("Note", "Another program was using the GPU. Close it for a true idle baseline."))
-    return lines
+    return scaled(rate, unit) + say(" (", PERCENT.brief(share), " of peak)") if rate else ""

@@ -6,36 +6,30 @@ import sys
 from contextlib import contextmanager
 from typing import Callable, Iterator, Sequence
 
-from jetgauge.loadgen.catalog import LAUNCH
-from jetgauge.loadgen.phase import PhaseRun, hottest_celsius, watts_of
+from jetgauge.loadgen.phase import PhaseRun
 from jetgauge.loadgen.profile import Phase, Profile
-from jetgauge.loadgen.result import LoadResult, PhaseResult
+from jetgauge.loadgen.result import PhaseResult
 from jetgauge.loadgen.runner import Progress
-from jetgauge.runs.load import BANDWIDTH, BenchResult, Model
-from jetgauge.support.text import tell
-from jetgauge.views.text import table
+from jetgauge.model import quantities as q
+from jetgauge.runs.load import BANDWIDTH, BenchResult, Loaded, Model
+from jetgauge.support.text import joined, printable, say
+from jetgauge.support.units import CELSIUS, PERCENT, WATTS, scaled
+from jetgauge.views.text import brief_verdict_lines, energy_line, table
 
 
-def scaled(value: float, unit: str) -> str:
-    """Such as `66.5 TFLOP/s`. Bandwidth stays in GB/s, as on every data sheet."""
-    if unit.startswith(LAUNCH):
-        return f"{value:,.0f} {unit.replace(LAUNCH, 'launches')}"
-    prefix, factor = ("T", 1e12) if value >= 1e12 and not unit.startswith("B") else ("G", 1e9)
-    value /= factor
-    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f} {prefix}{unit}"
-
-
-def summarize(result: LoadResult) -> str:
+def summarize(loaded: Loaded) -> str:
+    run, result = loaded
     lines = [f"Load profile {result.profile} on {result.platform}"]
     for number, phase in enumerate(result.phases, 1):
         what = "" if phase.name == phase.workload else f" ({phase.workload})"
         lines += ["", f"Phase {number}: {phase.name}{what}, {phase.seconds:.1f} s"]
         lines += [f"  {label:<17} {text}" for label, text in _rows(phase) if text]
-    lines += ["", *result.notes]
+    whole = [energy_line(run), *brief_verdict_lines(run)] if len(run.trace) else []
+    lines += ["", *(f"{label}: {text}" for label, text in whole), *result.notes]
     lines += map(str, result.failures)
     if result.ok:
         lines.append("Done." if all(phase.errors is None for phase in result.phases) else "Passed.")
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))
 
 
 def _rows(phase: PhaseResult) -> Iterator[tuple[str, str]]:
@@ -44,50 +38,43 @@ def _rows(phase: PhaseResult) -> Iterator[tuple[str, str]]:
     yield "Size", phase.size or ""
     yield (
         "GPU busy",
-        _joined(
-            _text("{:.1%} by CUDA's timers", phase.busy_ratio),
-            _text("{:.1%} by the board", phase.gpu_utilization_ratio),
-            _text("target {:.1%}", phase.target_busy_ratio),
+        joined(
+            say("", PERCENT.text(phase.busy_ratio), " by CUDA's timers"),
+            say("", PERCENT.text(phase.gpu_utilization_ratio), " by the board"),
+            say("target ", PERCENT.text(phase.target_busy_ratio)),
         ),
     )
     yield (
         "Rate",
-        _joined(
-            _rate(phase.operations_per_second, f"{unit}/s{precision}"), _rate(phase.bytes_per_second, "B/s")
+        joined(
+            scaled(phase.operations_per_second, f"{unit}/s{precision}"), scaled(phase.bytes_per_second, "B/s")
         ),
     )
-    yield "CPU", _joined(_text("{:.0%} busy", phase.cpu_busy_ratio), _rate(phase.cpu_flops, "FLOP/s fp32"))
+    yield (
+        "CPU",
+        joined(say("", PERCENT.brief(phase.cpu_busy_ratio), " busy"), scaled(phase.cpu_flops, "FLOP/s fp32")),
+    )
     yield (
         "Power",
-        _joined(
-            _text("{:.1f} W", phase.watts),
-            _text("{:.1f} W once settled", phase.settled_watts),
-            _text("target {:.1f} W", phase.target_watts),
+        joined(
+            WATTS.text(phase.watts),
+            say("", WATTS.text(phase.settled_watts), " once settled"),
+            say("target ", WATTS.text(phase.target_watts)),
         ),
     )
     yield (
         "Work per joule",
-        _joined(_rate(phase.operations_per_joule, f"{unit}/J"), _rate(phase.bytes_per_joule, "B/J")),
+        joined(scaled(phase.operations_per_joule, f"{unit}/J"), scaled(phase.bytes_per_joule, "B/J")),
     )
-    yield "Peak temperature", _text("{:.1f} C", phase.peak_celsius)
+    yield "Peak temperature", CELSIUS.text(phase.peak_celsius)
     yield "Throttling", "" if phase.throttling is None else ", ".join(phase.throttling) or "none"
-    yield "Wrong results", _text("{}", phase.errors)
-
-
-def _text(form: str, value: float | None) -> str:
-    return "" if value is None else form.format(value)
-
-
-def _rate(value: float | None, unit: str) -> str:
-    return "" if value is None else scaled(value, unit)
-
-
-def _joined(*parts: str) -> str:
-    return ", ".join(filter(None, parts))
+    yield "Wrong results", "" if phase.errors is None else str(phase.errors)
 
 
 @contextmanager
-def showing(profile: Profile, progress: Progress) -> Iterator[Callable[[Phase], None]]:
+def showing(
+    profile: Profile, progress: Progress, tell: Callable[[str], None]
+) -> Iterator[Callable[[Phase], None]]:
     """Yield the function to call as each phase starts."""
     count = len(profile.schedule)
 
@@ -128,15 +115,12 @@ def _figures(run: PhaseRun) -> Iterator[str]:
             yield scaled(tally.operations / run.seconds, f"{kind.unit}/s")
         if tally.bytes_moved:
             yield scaled(tally.bytes_moved / run.seconds, "B/s")
-    if (watts := watts_of(run.reading)) is not None:
-        yield f"{watts:.1f} W"
-    if (celsius := hottest_celsius(run.reading)) is not None:
-        yield f"{celsius:.0f} C"
+    yield from filter(None, (WATTS.brief(run.watts), CELSIUS.brief(q.HOTTEST.of(run.reading, None))))
 
 
-def describe(result: BenchResult) -> str:
+def render_peaks(result: BenchResult) -> str:
     mode = f", power mode {result.power_mode}" if result.power_mode else ""
-    lines = [f"Peaks of {result.platform}{mode}"]
+    lines = [printable(f"Peaks of {result.platform}{mode}")]
     if result.rated_fp32_flops and result.rated_bytes_per_second:
         fp32, bandwidth = (
             scaled(result.rated_fp32_flops, "FLOP/s"),
@@ -165,7 +149,7 @@ def _peak_row(peak: PhaseResult, result: BenchResult) -> list[str]:
         scaled(operations, f"{peak.operation_unit}/s {peak.precision}") if operations else "",
         scaled(moved, "B/s") if moved else "",
         f"{rate / rated:.0%}" if rate and rated else "",
-        f"{peak.watts:.1f} W" if peak.watts else "",
+        WATTS.text(peak.watts),
         scaled(per_joule, unit) if per_joule else "",
         ", ".join(peak.throttling or []),
     ]

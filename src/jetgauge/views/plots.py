@@ -1,11 +1,11 @@
-"""The pictures: the lab's two panels, of one run or of two, and the roofline."""
+"""The pictures: the lab's two panels, a report's panels with the phases marked, and the roofline."""
 
 from __future__ import annotations
 
+import io
 import math
 import warnings
-from pathlib import Path
-from typing import BinaryIO, Mapping, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Mapping, NamedTuple, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,23 +13,38 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from jetgauge.model.columns import FREQUENCY, UTILIZATION, frequency_percent
-from jetgauge.model.trace import Quantity, Trace, Values, follows_gap, known_mean, row_spacing
-from jetgauge.runs.load import COMPUTE, MIXED, BenchResult
-from jetgauge.support.text import printable
+from jetgauge.model import quantities as q
+from jetgauge.model.trace import Mask, Trace, Values, accrued
+from jetgauge.runs.run import Run
+from jetgauge.support.text import printable, say
 from jetgauge.support.times import show_moment
-from jetgauge.views.load import scaled
+from jetgauge.support.units import scaled
+
+if TYPE_CHECKING:
+    from jetgauge.runs.load import BenchResult
 
 _DOTS_PER_INCH = 150
 _MOST_POINTS = 1500  # about one for each pixel across a panel
 _MOST_MARKERS = 120
+_PHASE_COLOURS = {
+    "gpu-bound": "#2da44e",
+    "memory-bound": "#8250df",
+    "host-bound": "#0b9aa5",
+    "idle": "#ffffff",
+}
+# A report's further panels. Each shows the first of its quantities that the run has.
+_DETAILS = (
+    ((q.MEMORY_BANDWIDTH, q.DRAM_ACTIVITY, q.MEMORY_BUSY), "purple"),
+    ((q.POWER,), "darkgoldenrod"),
+    ((q.TEMPERATURE, q.HOTTEST), "firebrick"),
+)
 _TIME_UNITS = ((4 * 86400, 86400, "days"), (3 * 3600, 3600, "hours"), (900, 60, "minutes"), (0, 1, "seconds"))
 
 _LEFT, _RIGHT = 0.1, 1e4  # operations per byte
 _TERA = 1e12
 
 
-class _Run(NamedTuple):
+class _Curve(NamedTuple):
     trace: Trace
     name: str  # empty where there is only one run
     colors: tuple[str, str]  # of the upper and the lower panel
@@ -37,79 +52,128 @@ class _Run(NamedTuple):
 
 
 def plot_trace(trace: Trace) -> Figure:
-    return _figure([_Run(trace, "", ("green", "blue"), "red")], trace.platform, _caption(trace))
+    return _figure([_Curve(trace, "", ("green", "blue"), "red")], trace.subject.platform, _caption(trace))
 
 
 def plot_comparison(before: Trace, after: Trace, names: tuple[str, str] = ("before", "after")) -> Figure:
     """Two runs on the same axes, each from its own first row."""
     runs = [
-        _Run(before, _shorten(names[0], 36), ("darkorange", "darkorange"), "saddlebrown"),
-        _Run(after, _shorten(names[1], 36), ("green", "blue"), "red"),
+        _Curve(before, _shorten(names[0], 36), ("darkorange", "darkorange"), "saddlebrown"),
+        _Curve(after, _shorten(names[1], 36), ("green", "blue"), "red"),
     ]
-    platforms = " and ".join(dict.fromkeys([before.platform, after.platform]))
+    platforms = " and ".join(dict.fromkeys([before.subject.platform, after.subject.platform]))
     captions = [f"{run.name}: {_caption(run.trace)}" for run in runs]
     return _figure(runs, platforms, "\n".join(captions))
 
 
-def write_png(figure: Figure, target: Path | BinaryIO, metadata: Mapping[str, str] | None = None) -> None:
+def plot_details(run: Run) -> Figure:
+    """The lab's two panels, then bandwidth, power and temperature, with each phase shaded and named."""
+    trace = run.trace
+    found = [
+        (next((each for each in choice if each in trace.series), None), color) for choice, color in _DETAILS
+    ]
+    panels = [(quantity, color) for quantity, color in found if quantity]
+    height = 1.3 + 1.75 * (2 + len(panels))
+    figure = Figure(figsize=(10, height))
+    figure.subplots_adjust(left=0.085, right=0.98, top=1 - 0.75 / height, bottom=0.55 / height, hspace=0.36)
+    _write_caption(figure, _caption(trace), 1 - 0.08 / height)
+    every = list(figure.subplots(2 + len(panels), sharex=True))
+    curve = _Curve(trace, "", ("green", "blue"), "red")
+    unit_seconds = _lab_panels(every[0], every[1], [curve], every[-1])
+    for axes, (quantity, color) in zip(every[2:], panels):
+        unit, values = quantity.unit.symbol, trace.cells(quantity)
+        _draw(axes, curve, color, values, unit if unit == "%" else f" {unit}", unit_seconds)
+        _finish(axes, f"{quantity.label} ({unit})", 100 if unit == "%" else 1.15 * np.nanmax(values) or 1, "")
+    for axes in every:  # above the panel, where there is room for a long one
+        axes.set_title(axes.get_ylabel(), loc="left", fontsize=10.5, fontweight="bold")
+        axes.set_ylabel("")
+    for phase in run.assessment.phases:
+        start, end = phase.start_seconds / unit_seconds, phase.end_seconds / unit_seconds
+        for axes in every:
+            axes.axvspan(
+                start, end, color=_PHASE_COLOURS.get(str(phase.verdict), "gray"), alpha=0.13, linewidth=0
+            )
+        if end - start > 0.009 * len(str(phase.verdict)) * every[0].get_xlim()[1]:
+            place = every[0].get_xaxis_transform()
+            every[0].text(
+                (start + end) / 2, 1.25, str(phase.verdict), transform=place, ha="center", style="italic"
+            )
+    return figure
+
+
+def png(figure: Figure, metadata: Mapping[str, str] | None = None) -> bytes:
+    content = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a box in a board's name harms no figure
         quick = {"compress_level": 3}
         figure.savefig(
-            target, format="png", dpi=_DOTS_PER_INCH, metadata=dict(metadata or {}), pil_kwargs=quick
+            content, format="png", dpi=_DOTS_PER_INCH, metadata=dict(metadata or {}), pil_kwargs=quick
         )
+    return content.getvalue()
 
 
-def _figure(runs: Sequence[_Run], platform: str, caption: str) -> Figure:
+def _figure(runs: Sequence[_Curve], platform: str, caption: str) -> Figure:
     figure = Figure(figsize=(12, 8))
     figure.subplots_adjust(left=0.07, right=0.975, top=0.89 - 0.025 * len(runs), bottom=0.075, hspace=0.24)
     upper = figure.add_subplot(2, 1, 1)
     lower = figure.add_subplot(2, 1, 2, sharex=upper)
     title = f"GPU Performance - {_shorten(platform, 80)}"
     figure.suptitle(title, y=0.975, fontsize=16, fontweight="bold", parse_math=False)
-    size = min(9.5, 1450 / max(map(len, caption.split("\n"))))  # a long caption still fits the page
-    figure.text(0.5, 0.94, caption, ha="center", va="top", fontsize=size, color="dimgray", parse_math=False)
+    _write_caption(figure, caption, 0.94)
+    _lab_panels(upper, lower, runs, lower)
+    return figure
 
-    length = max((run.trace.times[-1] for run in runs if len(run.trace)), default=0.0)
+
+def _write_caption(figure: Figure, caption: str, top: float) -> None:
+    size = min(9.5, 120 * figure.get_figwidth() / max(map(len, caption.split("\n"))))  # a long one still fits
+    figure.text(0.5, top, caption, ha="center", va="top", fontsize=size, color="dimgray", parse_math=False)
+
+
+def _lab_panels(upper: Axes, lower: Axes, runs: Sequence[_Curve], lowest: Axes) -> int:
+    """Draw utilization and clock, and the time axis under the `lowest` panel. Return its unit's seconds."""
+    length = max((_last_point(run.trace) for run in runs if len(run.trace)), default=0.0)
     unit_seconds, unit = next((size, name) for least, size, name in _TIME_UNITS if length >= least)
     # Without a ceiling there is no percentage, but the clock itself is still worth seeing.
     in_megahertz = any(
-        known_mean(frequency_percent(run.trace)) is None and known_mean(run.trace[FREQUENCY.quantity])
+        np.isnan(run.trace.frequency_percent()).all() and run.trace.mean(run.trace[q.GPU_FREQUENCY])
         for run in runs
     )
     for run in runs:
         trace = run.trace
-        clock = FREQUENCY.cells(trace) if in_megahertz else frequency_percent(trace)
-        _draw(upper, run, run.colors[0], UTILIZATION.cells(trace), "%", unit_seconds)
+        clock = trace.cells(q.GPU_FREQUENCY) if in_megahertz else trace.frequency_percent()
+        _draw(upper, run, run.colors[0], trace.cells(q.GPU_UTILIZATION), "%", unit_seconds)
         _draw(lower, run, run.colors[1], clock, " MHz" if in_megahertz else "%", unit_seconds)
     _finish(upper, "GPU Utilization (%)", 100, "GPU utilization was not reported")
     clock_label = "GPU Frequency (MHz)" if in_megahertz else "GPU Frequency (% of max)"
     clock_top = 1.1 * lower.dataLim.ymax if in_megahertz else 100
     _finish(lower, clock_label, clock_top, "The GPU clock was not reported")
-    lower.set_xlim(0, length / unit_seconds or 1)
-    lower.set_xlabel(f"Time ({unit})", fontsize=11)
-    return figure
+    lowest.set_xlim(0, length / unit_seconds or 1)
+    lowest.set_xlabel(f"Time ({unit})", fontsize=11)
+    return unit_seconds
 
 
-def _draw(axes: Axes, run: _Run, color: str, values: Values, unit: str, unit_seconds: int) -> None:
-    mean = known_mean(values)
+def _last_point(trace: Trace) -> float:
+    return float(max(trace.times[-1], trace.ends[-1] - (trace.step_seconds or 0)))
+
+
+def _draw(axes: Axes, run: _Curve, color: str, values: Values, unit: str, unit_seconds: int) -> None:
+    mean = run.trace.mean(values)
     if mean is None:
         return
-    times, label, width = run.trace.times, "samples", 1.8 if len(values) <= _MOST_MARKERS else 1.1
+    label, width = "samples", 1.8 if len(values) <= _MOST_MARKERS else 1.1
     # Unclipped and on top, so that a line along 0 or 100 is not lost in the frame.
-    clip = unit == "%" and bool(np.nanmax(values) > 103)
+    clip = bool(np.nanmax(values) > 103 if unit == "%" else np.nanmin(values) < 0)
     if len(values) > _MOST_POINTS:
-        times, lowest, values, highest = _summarize(times, values)
+        times, lowest, values, highest = _summarize(run.trace, values)
         axes.fill_between(
             times / unit_seconds, lowest, highest, label="lowest to highest", clip_on=clip,
             facecolor=to_rgba(color, 0.18), edgecolor=to_rgba(color, 0.5), linewidth=0.7,
         )  # fmt: skip
-        label = f"{times[1]:,.6g} s average"
+        label, is_row = f"{times[1]:,.6g} s average", np.ones(len(times), bool)
     else:
-        breaks = np.flatnonzero(follows_gap(times, run.trace.step_seconds))
-        times, values = np.insert(times, breaks, times[breaks]), np.insert(values, breaks, np.nan)
+        times, values, is_row = _points(run.trace, values)
     known = np.pad(np.isfinite(values), 1)
-    marked = known[1:-1] if len(values) <= _MOST_MARKERS else known[1:-1] & ~known[:-2] & ~known[2:]
+    marked = known[1:-1] & (is_row if is_row.sum() <= _MOST_MARKERS else ~known[:-2] & ~known[2:])
     axes.plot(
         times / unit_seconds, values, color=color, linewidth=width, marker="o" if marked.any() else "",
         markersize=3.5, markevery=marked, label=run.name or label, clip_on=clip, zorder=3,
@@ -119,20 +183,31 @@ def _draw(axes: Axes, run: _Run, color: str, values: Values, unit: str, unit_sec
     )
 
 
-def _summarize(times: Values, values: Values) -> tuple[Values, Values, Values, Values]:
-    """Equal slices of time, each with its lowest, mean and highest value, so that no peak is lost."""
-    spacing = row_spacing(times) or 1.0
-    width = spacing * np.ceil((times[-1] / spacing + 1) / _MOST_POINTS)
-    known = np.isfinite(values)
-    slices, values = ((times[known] + spacing / 2) // width).astype(int), values[known]
-    firsts = np.flatnonzero(np.diff(slices, prepend=-1))
-    summary = np.full((3, max(slices[-1] + 1, 2)), np.nan)
-    summary[:, slices[firsts]] = (
-        np.minimum.reduceat(values, firsts),
-        np.add.reduceat(values, firsts) / np.diff(firsts, append=len(values)),
-        np.maximum.reduceat(values, firsts),
+def _points(trace: Trace, values: Values) -> tuple[Values, Values, Mask]:
+    """A point where each row begins. A long row stays level until near its end, and a gap breaks the line."""
+    step = trace.step_seconds or 0
+    times = np.column_stack([trace.times, trace.ends - step, trace.ends])
+    heights = np.column_stack([values, values, values * np.nan])
+    drawn = np.column_stack(
+        [trace.lengths > 0, trace.lengths > 1.5 * step, np.r_[trace.follows_gap[1:], False]]
     )
-    return np.arange(summary.shape[1]) * width, summary[0], summary[1], summary[2]
+    return times[drawn], heights[drawn], np.nonzero(drawn)[1] == 0
+
+
+def _summarize(trace: Trace, values: Values) -> tuple[Values, Values, Values, Values]:
+    """Equal slices of time, each with its lowest, mean and highest value, so that no peak is lost."""
+    step = trace.step_seconds or 1.0
+    width = step * np.ceil(trace.ends[-1] / step / _MOST_POINTS)
+    known = np.isfinite(values)
+    times, ends, values = trace.times[known], trace.ends[known], values[known]
+    slices = ((times + ends) / 2 // width).astype(int)
+    edges = np.arange(max(slices[-1] + 2, np.ceil(ends[-1] / width) + 1, 3)) * width
+    sums, seconds = (np.diff(accrued(edges, times, ends, (ends - times) * each)) for each in (values, 1))
+    summary = np.tile(sums / np.where(seconds > 1e-4, seconds, np.nan), (3, 1))
+    firsts = np.flatnonzero(np.diff(slices, prepend=-1))
+    for row, extreme in ((0, np.fmin), (2, np.fmax)):
+        summary[row, slices[firsts]] = extreme(summary[row, slices[firsts]], extreme.reduceat(values, firsts))
+    return edges[:-1], summary[0], summary[1], summary[2]
 
 
 def _finish(axes: Axes, label: str, top: float, when_empty: str) -> None:
@@ -154,14 +229,17 @@ def _finish(axes: Axes, label: str, top: float, when_empty: str) -> None:
 
 
 def _caption(trace: Trace) -> str:
-    ceiling = trace[Quantity.GPU_FREQUENCY_MAX]
+    ceiling = trace[q.GPU_FREQUENCY_MAX]
     ceilings = np.round(ceiling[ceiling > 0] / 1e6)
-    spacing = row_spacing(trace.times)
-    parts = [trace.origin, trace.power_mode and f"power mode {trace.power_mode}"]
+    subject = trace.subject
+    gpu = say("GPU ", subject.gpu if subject.gpu != "0" else None)
+    parts = [subject.origin, gpu, say("power mode ", subject.power_mode)]
     if len(ceilings):
         span = dict.fromkeys(f"{megahertz:.0f}" for megahertz in (ceilings.min(), ceilings.max()))
         parts.append(f"maximum clock {' to '.join(span)} MHz")
-    parts.append(f"{len(trace):,} rows, {spacing:.4g} s apart" if spacing else f"{len(trace)} row")
+    parts.append(
+        f"{len(trace):,} rows, {trace.step_seconds:.4g} s apart" if len(trace) > 1 else f"{len(trace)} row"
+    )
     if trace.started_at is not None:
         parts.append(f"from {show_moment(trace.started_at)}")
     return "  ·  ".join(_shorten(part, 50) for part in parts if part)
@@ -184,7 +262,7 @@ def plot_roofline(result: BenchResult) -> Figure:
         heights = [min(point * bandwidth, flops) / _TERA for point in points]
         axes.plot(points, heights, "--", color="gray", label=label)
     mode = f", {result.power_mode}" if result.power_mode else ""
-    axes.set_title(f"Roofline - {result.platform}{mode}", fontsize=15, parse_math=False)
+    axes.set_title(printable(f"Roofline - {result.platform}{mode}"), fontsize=15, parse_math=False)
     axes.set_xlabel("Operations per byte of memory traffic")
     axes.set_ylabel("Trillions of operations per second")
     for axis in (axes.xaxis, axes.yaxis):
@@ -195,6 +273,8 @@ def plot_roofline(result: BenchResult) -> Figure:
 
 
 def _draw_measured(axes: Axes, result: BenchResult, bandwidth: float) -> None:
+    from jetgauge.runs.load import COMPUTE, MIXED
+
     roofs = [peak for peak in result.peaks if peak.workload in COMPUTE]
     roofs.sort(key=lambda peak: peak.operations_per_second or 0, reverse=True)
     for peak in roofs:

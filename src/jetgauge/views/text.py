@@ -1,104 +1,229 @@
-"""An assessment as plain text, the same for every command that prints one."""
+"""A Run in words and tables. The terminal and the HTML report show the same ones."""
 
 from __future__ import annotations
 
 import re
+import shlex
 import textwrap
-from typing import Callable, Sequence
+from typing import TYPE_CHECKING, Callable, List, Sequence, Tuple
 
 from jetgauge.diagnosis.assessment import Assessment
-from jetgauge.diagnosis.figures import BY_KEY, FIGURES
+from jetgauge.model import quantities as q
+from jetgauge.model.quantities import Quantity
+from jetgauge.runs.run import Run
+from jetgauge.runs.saved import Files
+from jetgauge.support.text import joined, printable, say
+from jetgauge.support.times import show_span
+from jetgauge.support.units import JOULES, MEGAHERTZ, PERCENT, SECONDS
+from jetgauge.views.data import changes, compared_figures
 
+if TYPE_CHECKING:
+    from jetgauge.runs.doctor import Examination
+
+Rows = List[List[str]]  # a table, whose first row is its header
+Lines = List[Tuple[str, str]]  # paragraphs, each with its label
+
+UNKNOWN = "unknown"
+SIMULATED = "What is marked as simulated comes from a model of a board. No hardware was measured for it."
 _WIDTH = 100
 _NO_BREAK = "\N{NO-BREAK SPACE}"
 _MOST_PHASES_SHOWN = 12
-_PHASE_FIGURES = (
-    "gpu_utilization_percent",
-    "gpu_clock_mhz",
-    "memory_bandwidth_percent",
-    "memory_busy_percent",
-    "power_watts",
-)
-
-_TEXTS: dict[str, Callable[[Assessment], str | None]] = {
-    "Platform": lambda run: run.platform,
-    "Power mode": lambda run: run.power_mode,
+_PHASE_FIGURES = (q.GPU_UTILIZATION, q.GPU_FREQUENCY, q.MEMORY_BANDWIDTH, q.MEMORY_BUSY, q.POWER)
+_COMPARED_TEXTS: dict[str, Callable[[Run], str | None]] = {
+    "Platform": lambda run: run.assessment.platform,
+    "Power mode": lambda run: run.assessment.power_mode,
+    "Exit status": lambda run: None if run.exit_status is None else str(run.exit_status),
     "Verdict": lambda run: str(run.verdict),
-    "Limits": lambda run: ", ".join(limit.id for limit in run.limits) or "none seen",
+    "Limits": lambda run: ", ".join(limit.id for limit in run.assessment.limits) or "none seen",
 }
-# By key: label, unit and decimals.
-_NUMBERS = {
-    "duration_seconds": ("Duration", "s", 1),
-    "working_seconds": ("Working time", "s", 1),
-    "energy_joules": ("Energy", "J", 1),
-    **{figure.key: (f"{figure.label}, mean", figure.unit, figure.decimals) for figure in FIGURES},
+_COMPARED_NUMBERS = {
+    "duration_seconds": ("Duration", SECONDS),
+    "working_seconds": ("Working time", SECONDS),
+    "energy_joules": ("Energy", JOULES),
+    **{each.key: (f"{each.label}, mean", each.unit) for each in q.SUMMARIZED},
 }
 
 
-def render(assessment: Assessment) -> str:
-    """The summary, the phases, the verdict and the limits."""
-    mode = f", power mode {assessment.power_mode}" if assessment.power_mode else ""
-    heading = (
-        f"{assessment.platform}{mode}: {assessment.samples} samples in {assessment.duration_seconds:.1f} s"
-    )
-    blocks = [heading, table(figure_rows(assessment))]
+def render(run: Run, files: Files | None = None) -> str:
+    """The figures, the phases, the verdict, the limits, and what the run cost."""
+    assessment = run.assessment
+    blocks = [printable(heading(run)), table(figure_rows(assessment))]
     if len(assessment.phases) > 1:
-        blocks.append(_phases(assessment))
-    blocks.append(render_verdict(assessment))
-    if assessment.notes:
-        blocks.append("\n".join(paragraph("Note", note) for note in assessment.notes))
-    return "\n\n".join(block for block in blocks if block)
+        rows = phase_rows(assessment, _MOST_PHASES_SHOWN)
+        omitted = len(assessment.phases) + assessment.phases_omitted - (len(rows) - 1)
+        blocks.append(table(rows) + (f"\nShorter phases not shown: {omitted}" if omitted else ""))
+    blocks += map(paragraphs, (verdict_lines(run), note_lines(run), cost_lines(run)))
+    return "\n\n".join(filter(None, blocks)) + (f"\n{wrote(files)}" if files else "")
 
 
-def render_verdict(assessment: Assessment) -> str:
-    """Only the verdict, its reason, what to try, and the limits that were hit."""
+def render_briefly(run: Run, files: Files) -> str:
+    """For a command that may save many runs."""
+    trace, assessment, start = run.trace, run.assessment, run.trace.started_at or 0
+    rows = f"{len(trace):,} rows, {trace.step_seconds:g} s apart" if len(trace) > 1 else "1 row"
+    utilization, clock = assessment.gpu_utilization_mean, trace.mean(trace.frequency_percent())
     lines = [
-        paragraph("Verdict", str(assessment.verdict)),
-        paragraph("Why", assessment.reason),
-        paragraph("Try", assessment.advice),
+        f"{rows}, from {show_span(start, start + trace.ends[-1])}",
+        f"Mean GPU utilization {PERCENT.label(utilization) or UNKNOWN}, "
+        f"mean clock {PERCENT.label(clock) or UNKNOWN} of its maximum",
+        *(
+            f"{label}: {text}"
+            for label, text in [energy_line(run), *brief_verdict_lines(run), *note_lines(run)]
+        ),
+        wrote(files),
     ]
-    lines += [
-        paragraph("Limit", f"{limit.id}. {limit.evidence} {limit.advice}") for limit in assessment.limits
-    ]
-    return "\n".join(lines if assessment.limits else [*lines, paragraph("Limits", "none seen")])
+    return "\n  ".join(map(printable, [title(run), *lines]))
 
 
-def figure_rows(assessment: Assessment) -> list[list[str]]:
-    """A header, then the mean and the peak of each known figure."""
+def title(run: Run) -> str:
+    subject = run.trace.subject
+    gpu = say("GPU ", subject.gpu if subject.gpu != "0" else None)
+    return joined(gpu, subject.platform + say(" at ", subject.origin))
+
+
+def heading(run: Run) -> str:
+    assessment = run.assessment
+    what = joined(title(run), say("power mode ", assessment.power_mode))
+    return f"{what}: {assessment.samples} samples in {assessment.duration_seconds:.1f} s"
+
+
+def wrote(files: Files) -> str:
+    return printable(f"Wrote {files.csv}, {files.plot} and {files.json}")
+
+
+def verdict_lines(run: Run) -> Lines:
+    assessment = run.assessment
+    limits = [("Limit", f"{limit.id}. {limit.evidence} {limit.advice}") for limit in assessment.limits]
+    verdict = [("Verdict", str(run.verdict)), ("Why", assessment.reason), ("Try", assessment.advice)]
+    return verdict + (limits or [("Limits", "none seen")])
+
+
+def brief_verdict_lines(run: Run) -> Lines:
+    limits = [("Limit", f"{limit.id}. {limit.evidence}") for limit in run.assessment.limits]
+    return [("Verdict", f"{run.verdict}. {run.assessment.reason}"), *limits]
+
+
+def note_lines(run: Run) -> Lines:
+    return [("Note", note) for note in run.assessment.notes]
+
+
+def energy_line(run: Run) -> tuple[str, str]:
+    joules = run.energy_joules
+    if joules is None:
+        partly = q.POWER.key in run.assessment.means
+        return (
+            "Energy",
+            f"unknown: power was {'known for only part of the time' if partly else 'not reported'}",
+        )
+    return "Energy", f"{joules:,.1f} J ({joules / 3600:,.3f} Wh)"
+
+
+def cost_lines(run: Run) -> Lines:
+    """The clocks are those of the stretch that gave the verdict."""
+    evidence, subject = run.assessment.evidence, run.trace.subject
+    clock, ceiling = evidence.get(q.GPU_FREQUENCY.key), evidence.get(q.GPU_FREQUENCY_MAX.key)
+    clocks = joined(
+        say("power mode ", subject.power_mode),
+        say(
+            "GPU at ",
+            f"{clock:.0f} of {MEGAHERTZ.label(ceiling)}" if clock and ceiling else MEGAHERTZ.label(clock),
+        ),
+        say("memory at ", MEGAHERTZ.label(evidence.get(q.MEMORY_FREQUENCY.key))),
+        {True: "pinned", False: "not pinned", None: None}[subject.clocks_pinned],
+    )
+    job = shlex.join(run.command.words) if run.command else run.load and f"jetgauge load {run.load.profile}"
+    return [
+        *([("Command", f"{job} (exit status {run.exit_status})")] if job else []),
+        ("Time", SECONDS.text(run.seconds) + ", stopped early" * run.interrupted),
+        energy_line(run),
+        *([("Clocks", clocks)] if clocks else []),
+    ]
+
+
+def figure(quantity: Quantity, figures: dict[str, float]) -> str:
+    return quantity.unit.label(figures.get(quantity.key)) or UNKNOWN
+
+
+def figure_rows(assessment: Assessment) -> Rows:
     rows = [
-        [
-            figure.label,
-            figure.text(assessment.means[figure.key]),
-            figure.text(assessment.peaks.get(figure.key)),
-        ]
-        for figure in FIGURES
-        if figure.key in assessment.means
+        [quantity.label, figure(quantity, assessment.means), figure(quantity, assessment.peaks)]
+        for quantity in q.SUMMARIZED
+        if quantity.key in assessment.means
     ]
     return [["", "Mean", "Peak"], *rows] if rows else []
 
 
-def phase_rows(assessment: Assessment, most: int | None = None) -> list[list[str]]:
-    """A header, then a row for each phase, or for each of the `most` longest."""
+def phase_rows(assessment: Assessment, most: int | None = None) -> Rows:
+    """A row for each phase, or for each of the `most` longest."""
     longest = sorted(assessment.phases, key=lambda phase: phase.start_seconds - phase.end_seconds)[:most]
-    figures = [BY_KEY[key] for key in _PHASE_FIGURES if key in assessment.means]
-    return [["Phase", "Verdict", *(figure.label for figure in figures)]] + [
+    shown = [quantity for quantity in _PHASE_FIGURES if quantity.key in assessment.means]
+    return [["Phase", "Verdict", *(quantity.label for quantity in shown)]] + [
         [
             f"{phase.start_seconds:.1f} to {phase.end_seconds:.1f} s",
             str(phase.verdict),
-            *(figure.text(phase.evidence.get(figure.key)) for figure in figures),
+            *(figure(quantity, phase.evidence) for quantity in shown),
         ]
         for phase in sorted(longest, key=lambda phase: phase.start_seconds)
     ]
 
 
-def _phases(assessment: Assessment) -> str:
-    rows = phase_rows(assessment, _MOST_PHASES_SHOWN)
-    omitted = len(assessment.phases) + assessment.phases_omitted - (len(rows) - 1)
-    return table(rows) + (f"\nShorter phases not shown: {omitted}" if omitted else "")
+def compared_names(before: Run, after: Run) -> tuple[str, str]:
+    first, second = (printable(run.file.name) if run.file else "" for run in (before, after))
+    return ("before", "after") if first == second else (first, second)
+
+
+def comparison_rows(before: Run, after: Run) -> Rows:
+    """A row for each fact that either run has."""
+    rows = [["", *compared_names(before, after), "Change"]]
+    for label, text_of in _COMPARED_TEXTS.items():
+        if text_of(before) or text_of(after):
+            rows.append([label, text_of(before) or UNKNOWN, text_of(after) or UNKNOWN, ""])
+    runs, changed = (compared_figures(before), compared_figures(after)), changes(before, after)
+    for key, (label, (symbol, _, decimals)) in _COMPARED_NUMBERS.items():
+        if any(key in run for run in runs):
+            cells = [f"{run[key]:.{decimals}f}" if key in run else UNKNOWN for run in runs]
+            change = f"{round(changed[key], decimals) + 0.0:+.{decimals}f}" if key in changed else ""
+            rows.append([f"{label} ({symbol})", *cells, change])
+    return rows
+
+
+def flaws(before: Run, after: Run) -> list[str]:
+    return [
+        f"{name} {run.flaw}. Its time and energy are not those of the job, so no change is given."
+        for name, run in zip(compared_names(before, after), (before, after))
+        if run.flaw
+    ]
+
+
+def render_comparison(before: Run, after: Run) -> str:
+    blocks = [
+        paragraphs([("Warning", flaw) for flaw in flaws(before, after)]),
+        table(comparison_rows(before, after)),
+    ]
+    for name, run in zip(compared_names(before, after), (before, after)):
+        blocks.append(f"{name}\n{paragraphs(verdict_lines(run) + note_lines(run))}")
+    return "\n\n".join(filter(None, blocks))
+
+
+def render_examination(examination: Examination) -> str:
+    facts = [f"{name + ':':15}{text}" for name, text in examination.facts.items()]
+    blocks = ["\n".join([examination.platform, *facts])]
+    for finding in examination.findings:
+        lines = [paragraph("Found", finding.evidence), paragraph("Fix", finding.fix)]
+        blocks.append(finding.id + "\n" + textwrap.indent("\n".join(lines), "  "))
+    if not examination.findings:
+        blocks.append("Nothing is wrong that these checks can see.")
+    if examination.notes:
+        blocks.append("\n".join(paragraph("Note", note) for note in examination.notes))
+    return "\n\n".join(blocks)
+
+
+def paragraphs(lines: Lines) -> str:
+    return "\n".join(paragraph(label, text) for label, text in lines)
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
     """The first column is aligned left, and the others right."""
+    rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows)]
     return "\n".join(
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
@@ -109,7 +234,7 @@ def paragraph(label: str, text: str) -> str:
     """Labelled text with a hanging indent. A `command` stays on one line, so that it can be copied."""
     lead = f"{label}:".ljust(8) + " "
     wrapped = textwrap.fill(
-        re.sub("`[^`]*`", lambda command: command[0].replace(" ", _NO_BREAK), text),
+        re.sub("`[^`]*`", lambda command: command[0].replace(" ", _NO_BREAK), printable(text)),
         _WIDTH,
         initial_indent=lead,
         subsequent_indent=" " * len(lead),
@@ -117,34 +242,3 @@ def paragraph(label: str, text: str) -> str:
         break_on_hyphens=False,
     )
     return wrapped.replace(_NO_BREAK, " ")
-
-
-def changes(before: Assessment, after: Assessment) -> dict[str, float]:
-    """After less before, for each figure that both have."""
-    first, second = _numbers(before), _numbers(after)
-    return {key: round(second[key] - first[key], 4) for key in first if key in second}
-
-
-def comparison_rows(before: Assessment, after: Assessment, names: tuple[str, str]) -> list[list[str]]:
-    """A header, then a row for each fact that either run has."""
-    rows = [["", *names, "Change"]]
-    for label, text_of in _TEXTS.items():
-        if text_of(before) or text_of(after):
-            rows.append([label, text_of(before) or "unknown", text_of(after) or "unknown", ""])
-    runs, changed = (_numbers(before), _numbers(after)), changes(before, after)
-    for key, (label, unit, decimals) in _NUMBERS.items():
-        if any(key in run for run in runs):
-            cells = [f"{run[key]:.{decimals}f}" if key in run else "unknown" for run in runs]
-            change = f"{round(changed[key], decimals) + 0.0:+.{decimals}f}" if key in changed else ""
-            rows.append([f"{label} ({unit})", *cells, change])
-    return rows
-
-
-def _numbers(run: Assessment) -> dict[str, float]:
-    energy = {} if run.energy_joules is None else {"energy_joules": run.energy_joules}
-    return {
-        "duration_seconds": run.duration_seconds,
-        "working_seconds": run.working_seconds,
-        **energy,
-        **run.means,
-    }

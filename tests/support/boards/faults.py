@@ -34,6 +34,7 @@ VICTIMS = {
         "rail_energy_joules_total{rail=VDD_IN}",
         "board_power_watts",
         "board_energy_joules_total",
+        "board_energy_age_seconds",
     },
     "/sys/kernel/debug/bpmp/debug/actmon/mc_all_avg_activity": {
         "memory_bandwidth_utilization_ratio",

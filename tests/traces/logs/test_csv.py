@@ -6,12 +6,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from jetgauge.diagnosis.verdict import judge
-from jetgauge.model import columns
-from jetgauge.model.trace import Quantity, Trace
+from jetgauge.model import quantities as q
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.traces.logs import cells as limits
 from jetgauge.traces.logs import read_log
-from jetgauge.views.saving import csv_header, csv_rows
+from jetgauge.views.data import csv_header, csv_rows
 from support.logs import (
     NVIDIA_SMI_HEADER,
     TEGRASTATS,
@@ -21,6 +20,7 @@ from support.logs import (
     trace_of,
     traces_of,
 )
+from support.traces import trace_at
 
 SEEDED = settings(
     derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
@@ -87,8 +87,8 @@ def assert_same(found, expected):
 def test_the_labs_file(tmp_path):
     trace = trace_of(tmp_path, LAB)
     assert trace.times.tolist() == [0, 1.003, 2.005, 3.008]
-    np.testing.assert_allclose(trace[Quantity.GPU_UTILIZATION], [0, 0.974, np.nan, 0.885])
-    assert trace[Quantity.GPU_FREQUENCY_MAX].tolist() == [1020e6] * 4
+    np.testing.assert_allclose(trace[q.GPU_UTILIZATION], [0, 0.974, np.nan, 0.885])
+    assert trace[q.GPU_FREQUENCY_MAX].tolist() == [1020e6] * 4
     assert trace.notes == []
 
 
@@ -102,13 +102,13 @@ def test_a_sheet_sorted_by_utilization_is_put_back_but_appended_logs_stay_in_tur
     rows = [f"{second}.0,{99 if 10 <= second < 20 else 0},1020,100.0" for second in range(30)]
     by_load = sorted(rows, key=lambda row: row.split(",")[1])
     assert_same(trace_of(tmp_path, HEADER + text_of(by_load)), trace_of(tmp_path, HEADER + text_of(rows)))
-    twice = trace_of(tmp_path, (HEADER + text_of(rows)) * 2)[Quantity.GPU_UTILIZATION]
+    twice = trace_of(tmp_path, (HEADER + text_of(rows)) * 2)[q.GPU_UTILIZATION]
     assert twice.tolist() == ([0] * 10 + [0.99] * 10 + [0] * 10) * 2
 
 
 def test_nvidia_smi_with_no_units_and_no_way_to_tell_its_gpus_apart(tmp_path):
     trace = trace_of(tmp_path, "power.draw [W], utilization.gpu [%]\n" + "310.25, 100\n80.00, 0\n" * 3)
-    assert (trace[Quantity.POWER][0], "add `index`" in trace.notes[0]) == (310.25, True)
+    assert (trace[q.POWER][0], "add `index`" in trace.notes[0]) == (310.25, True)
 
 
 def test_names_as_words_and_a_row_of_units(tmp_path):
@@ -142,12 +142,12 @@ def test_times_that_lost_their_seconds_are_not_used(tmp_path):
 
 def test_a_clock_in_kilohertz(tmp_path):
     trace = trace_of(tmp_path, HEADER + "0,50,624750,100\n")
-    assert (trace[Quantity.GPU_FREQUENCY][0], "kHz" in trace.notes[0]) == (624.75e6, True)
+    assert (trace[q.GPU_FREQUENCY][0], "kHz" in trace.notes[0]) == (624.75e6, True)
 
 
 def test_a_ceiling_that_changes_is_followed(tmp_path):
     trace = trace_of(tmp_path, HEADER + "0,99,612,100.0\n1,99,1020,100.0\n2,0,306,30.0\n")
-    assert (trace[Quantity.GPU_FREQUENCY_MAX] / 1e6).tolist() == [612, 1020, 1020]
+    assert (trace[q.GPU_FREQUENCY_MAX] / 1e6).tolist() == [612, 1020, 1020]
 
 
 @pytest.mark.parametrize("text", [LAB, SMI], ids=["lab", "nvidia-smi"])
@@ -245,8 +245,8 @@ def three_gpus(*, indexed, period=1, apart=0.002):
 @pytest.mark.parametrize(("period", "apart"), [(1, 0.002), (1, 0.09), (0.03, 0.001), (5.1, 0)])
 def test_several_gpus_are_never_mixed(tmp_path, indexed, period, apart):
     traces = traces_of(tmp_path, three_gpus(indexed=indexed, period=period, apart=apart))
-    found = [(trace.origin, len(trace), judge(trace).gpu_utilization_mean) for trace in traces]
-    assert found == [("GPU 0", 5, 0), ("GPU 1", 5, 50), ("GPU 2", 5, 100)]
+    found = [(trace.subject.gpu, len(trace), judge(trace).gpu_utilization_mean) for trace in traces]
+    assert found == [("0", 5, 0), ("1", 5, 50), ("2", 5, 100)]
 
 
 def test_gpus_that_cannot_be_told_apart(tmp_path):
@@ -264,15 +264,15 @@ CELL = st.one_of(st.none(), st.integers(10, 1000))
 
 
 @SEEDED
-@given(st.lists(st.lists(CELL, min_size=len(Quantity), max_size=len(Quantity)), min_size=1, max_size=8))
+@given(st.lists(st.lists(CELL, min_size=len(q.COLUMNS), max_size=len(q.COLUMNS)), min_size=1, max_size=8))
 def test_every_column_that_we_write_is_read_back(tmp_path, rows):
-    cells = np.array([[500] * len(Quantity), *rows], float).T / 10
-    series = {column.quantity: values / column.scale for column, values in zip(columns.COLUMNS, cells)}
-    written = Trace(np.arange(len(rows) + 1) / 2, series, platform='=A "board", no. 2', power_mode="25W")
+    cells = np.array([[500] * len(q.COLUMNS), *rows], float).T / 10
+    series = {column: values / column.unit.scale for column, values in zip(q.COLUMNS, cells)}
+    written = trace_at(np.arange(len(rows) + 1) / 2, series, name='=A "board", no. 2', power_mode="25W")
     text = csv_header(all_columns=True) + "".join(csv_rows(written, all_columns=True))
     trace = trace_of(tmp_path, text)
-    assert_same(trace, columns.as_written(written))
-    assert (trace.platform, trace.power_mode) == (written.platform, "25W")
+    assert_same(trace, written.as_written())
+    assert (trace.subject.name, trace.subject.power_mode) == (written.subject.name, "25W")
 
 
 SAMPLES = [LAB, SMI, three_gpus(indexed=False)]

@@ -8,7 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from jetgauge.diagnosis.verdict import judge
-from jetgauge.model.trace import Quantity, follows_gap
+from jetgauge.model import quantities as q
+from jetgauge.model.trace import without_gaps
 from jetgauge.support.errors import JetgaugeError
 from support.logs import START, TEGRASTATS, tegrastats_line, text_of, trace_of
 
@@ -64,15 +65,13 @@ def test_a_line_with_no_gpu_keeps_its_other_figures(tmp_path):
 
 def test_thor_without_its_input_rail_has_no_total(tmp_path):
     line = tegrastats_line("thor").partition(" VIN 7000")[0]
-    assert Quantity.POWER not in trace_of(tmp_path, line + "\n").series
+    assert q.POWER not in trace_of(tmp_path, line + "\n").series
 
 
 def test_a_sensor_that_comes_and_goes(tmp_path):
     lines = [tegrastats_line(second=n, celsius=value) for n, value in enumerate([40, -256, 0, 44])]
     lines[2] = lines[2].replace(" gpu@0C", "")
-    np.testing.assert_equal(
-        trace_of(tmp_path, text_of(lines))[Quantity.TEMPERATURE], [40, np.nan, np.nan, 44]
-    )
+    np.testing.assert_equal(trace_of(tmp_path, text_of(lines))[q.TEMPERATURE], [40, np.nan, np.nan, 44])
 
 
 @pytest.mark.parametrize("interval", [0.1, 0.523, 1, 1.03, 5])
@@ -81,7 +80,7 @@ def test_stamps_in_whole_seconds_give_even_times_with_no_false_gap(tmp_path, int
     times = trace_of(tmp_path, text_of(tegrastats_line(second=0.4 + time) for time in true_times)).times
     assert times == pytest.approx(true_times, abs=1)
     assert (np.diff(times) > 0).all()
-    assert not follows_gap(times).any()
+    assert np.array_equal(without_gaps(np.diff(times)), np.diff(times))
 
 
 def test_a_pause_stays_a_gap_and_is_no_working_time(tmp_path):
@@ -108,8 +107,8 @@ def test_missing_times_come_from_the_option_or_a_stated_assumption(tmp_path):
 def test_the_maximum_clock_is_assumed_only_from_a_saturated_gpu(tmp_path):
     light = text_of(tegrastats_line(second=n, load=20, clock=305) for n in range(5))
     full = text_of(tegrastats_line(second=n) for n in range(5))
-    assert Quantity.GPU_FREQUENCY_MAX not in trace_of(tmp_path, light).series
-    assert trace_of(tmp_path, light, max_clock_hertz=1020e6)[Quantity.GPU_FREQUENCY_MAX][0] == 1020e6
+    assert q.GPU_FREQUENCY_MAX not in trace_of(tmp_path, light).series
+    assert trace_of(tmp_path, light, max_clock_hertz=1020e6)[q.GPU_FREQUENCY_MAX][0] == 1020e6
     assert "assumed to be 918 MHz" in trace_of(tmp_path, full).notes[0]
     with pytest.raises(JetgaugeError, match="reaches 918 MHz"):
         trace_of(tmp_path, full, max_clock_hertz=625e6)
@@ -117,7 +116,7 @@ def test_the_maximum_clock_is_assumed_only_from_a_saturated_gpu(tmp_path):
 
 def test_lines_copied_from_a_web_page(tmp_path):
     line = tegrastats_line().replace(" ", "\N{NO-BREAK SPACE}")
-    assert trace_of(tmp_path, line)[Quantity.GPU_UTILIZATION].tolist() == [0.99]
+    assert trace_of(tmp_path, line)[q.GPU_UTILIZATION].tolist() == [0.99]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +137,7 @@ def test_times_that_a_logger_added_are_used_even_past_midnight(tmp_path, form, i
 
 def test_colours_from_grep(tmp_path):
     line = tegrastats_line().replace("GR3D_FREQ", "\x1b[01;31m\x1b[KGR3D_FREQ\x1b[m\x1b[K")
-    assert trace_of(tmp_path, line + "\n")[Quantity.GPU_UTILIZATION].tolist() == [0.99]
+    assert trace_of(tmp_path, line + "\n")[q.GPU_UTILIZATION].tolist() == [0.99]
 
 
 def test_wrapped_lines_are_refused_since_they_can_end_within_a_number(tmp_path):
@@ -190,7 +189,7 @@ ROW = st.fixed_dictionaries(
 @given(st.sampled_from(sorted(set(TEGRASTATS) - {"thor"})), st.lists(ROW, min_size=1, max_size=20))
 def test_what_is_written_is_read(tmp_path, generation, rows):
     trace = trace_of(tmp_path, text_of(tegrastats_line(generation, n, **row) for n, row in enumerate(rows)))
-    assert trace[Quantity.GPU_UTILIZATION] * 100 == pytest.approx([row["load"] for row in rows])
-    assert trace[Quantity.GPU_FREQUENCY] / 1e6 == pytest.approx([row["clock"] for row in rows])
-    assert trace[Quantity.MEMORY_BANDWIDTH] * 100 == pytest.approx([row["emc"] for row in rows])
-    assert trace[Quantity.CPU_BUSIEST_CORE] * 100 == pytest.approx([max(row["a"], row["b"]) for row in rows])
+    assert trace[q.GPU_UTILIZATION] * 100 == pytest.approx([row["load"] for row in rows])
+    assert trace[q.GPU_FREQUENCY] / 1e6 == pytest.approx([row["clock"] for row in rows])
+    assert trace[q.MEMORY_BANDWIDTH] * 100 == pytest.approx([row["emc"] for row in rows])
+    assert trace[q.CPU_BUSIEST_CORE] * 100 == pytest.approx([max(row["a"], row["b"]) for row in rows])

@@ -7,7 +7,7 @@ import subprocess
 import threading
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
@@ -343,3 +343,19 @@ def test_a_server_that_refuses_to_list_a_long_time_as_mimir_does(tmp_path, most_
         export(url, "--start", "90d ago", "--end", "1d ago")
         assert len(columns()["gpuUtil"]) == 10
     assert bool(refused) == (most_days < 30)
+
+
+@pytest.mark.parametrize("opening", [b"HTTP/1.1 200 OK\r\nX-Slow: ", b"HTTP/1.1 200 OK\r\n\r\n"])
+def test_a_server_that_drips_bytes_is_given_up_on(monkeypatch, opening):
+    monkeypatch.setattr("jetgauge.traces.prometheus.client._CLOCK_SECONDS", 0.5)
+
+    def drip(request):
+        with suppress(OSError):
+            for piece in (opening, *[b" "] * 600):
+                request.wfile.write(piece)
+                time.sleep(0.1)
+        return 200, {}, b""
+
+    with answering(drip) as (url, requests):
+        assert "did not finish its answer in 0.5 s" in export(url, *RANGE, ok=False).output
+    assert len(requests) == 1

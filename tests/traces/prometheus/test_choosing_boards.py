@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.histories import ORIN, T0, between, board, columns, export, openmetrics, series
-from support.processes import JETGAUGE, REPOSITORY, running
+from support.processes import JETGAUGE, REPOSITORY, jetgauge, running
 from support.prometheus import backfill, prometheus
 
 ODD = '../we"ird\\ $x^$ .*|\x1b[31m 板'
@@ -185,15 +185,57 @@ def test_simulated_data_says_so_and_stays_apart(url):
     assert file["platform"].endswith("(simulated)")
 
 
-def test_an_earlier_file_at_the_default_path_is_moved_aside_and_a_named_one_is_replaced(url):
+def test_an_earlier_file_is_moved_aside_unless_it_is_to_be_overwritten(url):
     for instance in ("orin-1", "orin-2"):
         export(url, *between(0, 10), "--instance", instance)
         export(url, *between(0, 10), "--instance", instance, "--output", "named/a.csv")
-        export(url, *between(0, 10), "--instance", instance, "--output", "typed/GPUMetrics.csv")
-    assert sorted(utilizations("typed").values()) == [1, 2]
-    assert sorted(utilizations().values()) == [1, 2]
+        export(url, *between(0, 10), "--instance", instance, "--output", "again/a.csv", "--overwrite")
+    assert sorted(utilizations("named").values()) == sorted(utilizations().values()) == [1, 2]
     assert utilizations()["GPUMetrics.csv"] == 2
-    assert utilizations("named") == {"a.csv": 2}
+    assert utilizations("again") == {"a.csv": 2}
+
+
+def test_a_gpus_exported_file_is_known_as_that_gpus(url):
+    export(url, *between(200, 210), "--gpu", "1")
+    for beside in ("json", "png", None):
+        result = jetgauge("analyze", "logs/GPUMetrics.csv", "--gpu", "1", "--json")
+        assert json.loads(result.stdout)["gpu"] == "1"
+        assert jetgauge("analyze", "logs/GPUMetrics.csv", "--gpu", "0").returncode == bool(beside)
+        Path(f"logs/GPUMetrics.{beside}").unlink(missing_ok=True)
+
+
+def test_one_report_holds_every_board(url):
+    export(url, *between(0, 10), "--each", "--report", "class.html")
+    page = Path("class.html").read_text()
+    assert (page.count("<img"), "orin-10:9810" in page) == (3, True)
+
+
+@pytest.mark.parametrize("profile", ["lab", "ramp"])
+def test_the_labs_files_come_from_its_own_load_in_prometheus(tmp_path, profile):
+    history = board(
+        "orin", (t + 0.4 for t in range(1090, 1170)), lambda second: 0.9 * (1130 <= second < 1150)
+    )
+    labels = {"job": "jetgauge-load", "instance": "orin"}
+    for workload, seconds in (("idle", range(1101, 1131)), ("fma", range(1131, 1151))):
+        phase = {**labels, "profile": profile, "phase": workload, "workload": workload}
+        history += series("load_phase_info", phase, ((time, 1) for time in seconds))
+    history += series("load_start_time_seconds", labels, ((time, T0 + 1100) for time in range(1101, 1153)))
+    history += series("load_end_time_seconds", labels, ((time, T0 + 1150) for time in range(1151, 1153)))
+    backfill(tmp_path, openmetrics(history))
+    Path("reflection.txt").write_text("Platform:\nIdle average GPU utilization:\n")
+    with prometheus(tmp_path) as url:
+        result = jetgauge("lab", "--prometheus", url)
+    if profile != "lab":
+        assert (result.returncode, "not a `lab` run" in result.stderr, Path("logs").exists()) == (
+            1,
+            True,
+            False,
+        )
+        return
+    assert (result.returncode, "logs/GPUReport.html" in result.stdout) == (0, True), result.stderr
+    assert columns()["gpuUtil"] == [0] * 30
+    assert columns("logs/GPUMetricsLoad.csv")["gpuUtil"] == [0] * 4 + [36, *[90] * 19, 54] + [0] * 5
+    assert Path("reflection.txt").read_text() == f"Platform: {ORIN}\nIdle average GPU utilization: 0.0%\n"
 
 
 def test_the_latest_load_comes_with_an_idle_lead_in_whatever_the_boards_clock_says(url):

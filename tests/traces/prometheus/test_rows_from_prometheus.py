@@ -1,6 +1,7 @@
 """What the rows hold, from backfilled histories in a real Prometheus and a real VictoriaMetrics."""
 
 import json
+import random
 import urllib.request
 from pathlib import Path
 
@@ -29,7 +30,49 @@ def counters(instance, pairs):
 
 
 SAME_COUNTERS = [(10, 20), (10.5, 21), (10.5, 21), (12.3, 23), (12.3, 24)]
+
+
+def half_busy(second):
+    return 0.9 * (second >= 300)
+
+
+def joules(instance, times, watts):
+    """A counter of the true energy, beside a gauge that each scrape finds at 5 W."""
+    totals = [(time, sum(watts(second) for second in range(time)) + 1) for time in times]
+    gauge = series("board_power_watts", labels(instance), ((time, 5) for time in times))
+    return series("board_energy_joules_total", labels(instance), totals) + gauge
+
+
+LOSSY = [*range(301), *(time for time in range(301, 600) if random.Random(time).random() < 0.5), 600]
 HISTORIES = [
+    board("lossy", LOSSY, half_busy, megahertz=lambda time: 1020 if time > 300 else 306),
+    joules("lossy", LOSSY, lambda second: 20 if second >= 300 else 5),
+    board("two-rates", [*range(60), *range(60, 601, 15)], lambda second: float(second >= 60)),
+    board("in-step", range(0, 3601, 15)),
+    joules("in-step", range(0, 3601, 15), lambda second: 5 if second % 15 in (0, 14) else 20),
+    board("twins", range(0, 60, 2), began=-1000),
+    board("twins", range(1, 60, 2), began=-300),
+    board(
+        "heated",
+        range(61),
+        lambda second: 0.99,
+        megahertz=lambda time: 1020 if time <= 40 else 612,
+        most=None,
+    ),
+    series(
+        "gpu_frequency_max_hertz",
+        labels("heated", gpu="0"),
+        ((t, 1020e6 if t <= 40 else 612e6) for t in range(61)),
+    ),
+    series("thermal_throttled", labels("heated", device="devfreq"), ((t, int(t > 40)) for t in range(61))),
+    board("remoded", range(41), megahertz=lambda time: 1020 if time <= 21 else 612, most=None),
+    series(
+        "gpu_frequency_max_hertz",
+        labels("remoded", gpu="0"),
+        ((t, 1020e6 if t <= 21 else 612e6) for t in range(41)),
+    ),
+    series("power_mode_info", labels("remoded", mode="MAXN_SUPER"), ((time, 1) for time in range(21))),
+    series("power_mode_info", labels("remoded", mode="15W"), ((time, 1) for time in range(21, 41))),
     board("lab", range(-5, 41), lab_load, megahertz=lambda time: 1020 if 5 < time <= 25 else 306),
     board("phase", (time + 0.152 + 0.004 * (time % 3) for time in range(-5, 41))),
     board("slow", range(-30, 61, 15), lab_load, began=-40),
@@ -138,16 +181,22 @@ def test_steps_under_a_second(url, step, times):
     assert rows_of(url, "fast", 1, 2, *step)[0]["timestamp"] == times
 
 
-def test_a_hole_has_no_rows_and_its_busy_time_goes_to_no_row(url):
+def test_a_hole_in_the_scrapes_is_one_row_that_only_the_counters_fill(url):
     rows, output = rows_of(url, "hole", 0, 620)
-    assert rows["timestamp"] == [*range(10), *range(610, 620)]
-    assert rows["gpuUtil"] == [20] * 10 + [None] + [80] * 9
-    assert "starts at 10 s and lasts 600 s" in output
+    assert rows["timestamp"] == [*range(11), *range(611, 620)]
+    assert rows["gpuUtil"] == [20] * 10 + [round((90 * 20 + 511 * 80) / 601, 1)] + [80] * 9
+    assert rows["gpuFreq"] == [510] * 10 + [None] + [510] * 9
+    assert "For 601 s there are no scrapes" in output
 
 
-def test_a_hole_stays_one_at_a_coarser_step(url):
+def test_a_hole_stays_one_row_at_a_coarser_step(url):
     rows, _ = rows_of(url, "hole", 0, 620, "--step", "5")
-    assert (rows["timestamp"], rows["gpuUtil"]) == ([0, 5, 610, 615], [20, 20, 80, 80])
+    assert (rows["timestamp"], rows["gpuUtil"]) == ([0, 5, 10, 611, 615], [20, 20, 71, 80, 80])
+
+
+def test_a_hole_that_reaches_out_of_the_range_says_nothing_of_the_range(url):
+    rows, output = rows_of(url, "hole", 400, 620)
+    assert (rows["gpuUtil"], "The first 211 s" in output) == ([80] * 9, True)
 
 
 def test_the_time_after_the_last_sample_has_no_rows(url):
@@ -160,7 +209,7 @@ def test_a_scrape_interval_that_changes_is_no_gap(url):
     rows, output = rows_of(url, "slowed", 0, 200)
     assert rows["gpuUtil"] == [50] * 31
     assert "gap" not in output
-    assert "scrape interval changed" in output
+    assert "from 1 to 15 s" in output
 
 
 @pytest.mark.parametrize(
@@ -177,7 +226,7 @@ def test_a_step_that_is_no_multiple_of_the_scrapes_gives_each_row_its_own_time(u
 
 def test_a_short_last_row_is_said_to_be_one(url):
     _, output = rows_of(url, "pulse", 0, 70, "--step", "60")
-    assert "last row covers only 10 s" in output
+    assert "from 10 to 60 s" in output
 
 
 def test_a_range_between_two_scrapes_names_the_interval(url):
@@ -192,7 +241,8 @@ def test_the_mean_clock_is_that_of_the_cells(url):
 
 
 def test_the_moment_since_a_restart_does_not_speak_for_a_long_scrape(url):
-    assert rows_of(url, "late-restart", 0, 240)[0]["gpuUtil"] == [90, 90, None, 10]
+    rows, _ = rows_of(url, "late-restart", 0, 240, "--columns", "all")
+    assert (rows["gpuUtil"], rows["rowSeconds"]) == ([90, 90, 10, 10], [60, 60, 2, 60])
 
 
 @pytest.mark.parametrize("start", [0, 5])
@@ -245,8 +295,8 @@ def test_a_restart_between_two_scrapes_costs_no_row(url):
 
 def test_a_restart_after_an_outage_gives_no_wrong_row(url):
     rows, _ = rows_of(url, "restart", 0, 15)
-    assert rows["timestamp"] == [0, 1, 2, 3, 4, 11, 12, 13, 14]
-    assert rows["gpuUtil"] == [90] * 5 + [None, 30, 30, 30]
+    assert rows["timestamp"] == [0, 1, 2, 3, 4, 9, 12, 13, 14]
+    assert rows["gpuUtil"] == [90] * 5 + [30] * 4
 
 
 @pytest.mark.parametrize(("instance", "second"), [("same", 60), ("same-alone", None)])
@@ -319,3 +369,39 @@ def test_too_many_rows_are_refused_with_a_step_that_fits(url, monkeypatch):
     monkeypatch.setattr("jetgauge.traces.prometheus.history.MOST_ROWS", 10_000)
     assert "--step 1m" in export(url, "--instance", "long", *between(0, 14_400), ok=False).output
     assert len(rows_of(url, "long", 0, 14_400, "--step", "1m")[0]["timestamp"]) == 240
+
+
+def exported(url, instance, start, end, *options):
+    return json.loads(rows_of(url, instance, start, end, "--json", *options)[1])["files"][0]
+
+
+@pytest.mark.parametrize("step", [[], ["--step", "7"], ["--step", "60"]])
+def test_scrapes_that_are_lost_under_load_bias_nothing(url, step):
+    run = exported(url, "lossy", 0, 600, *step)
+    assert (run["seconds"], run["gaps"], run["energy_joules"]) == (600, [], pytest.approx(7500, rel=1e-3))
+    assert run["gpu_utilization_mean"] == pytest.approx(45, abs=0.02)
+    assert run["means"]["gpu_clock_mhz"] == pytest.approx(663, abs=0.5)
+    assert "interval" not in str(run["notes"])
+
+
+def test_a_changed_scrape_interval_biases_nothing(url):
+    assert exported(url, "two-rates", 0, 600)["gpu_utilization_mean"] == 90
+
+
+def test_a_load_in_step_with_the_scrapes_has_its_counters_energy(url):
+    assert exported(url, "in-step", 0, 3600)["energy_joules"] == 64_800
+
+
+def test_two_boards_under_one_name_stop_the_export(url):
+    assert "Two or more boards" in export(url, "--instance", "twins", *between(0, 60), ok=False).output
+    assert not Path("logs").exists()
+
+
+@pytest.mark.parametrize(("start", "expected"), [(0, [100] * 40 + [60] * 20), (45, [60] * 15)])
+def test_a_clock_that_heat_lowers_is_a_share_of_the_modes_ceiling(url, start, expected):
+    run = exported(url, "heated", start, 60)
+    assert (columns()["gpuFreqPct"], [limit["id"] for limit in run["limits"]]) == (expected, ["heat"])
+
+
+def test_each_power_mode_has_its_own_ceiling(url):
+    assert set(rows_of(url, "remoded", 0, 40)[0]["gpuFreqPct"]) == {100}

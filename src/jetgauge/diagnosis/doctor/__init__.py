@@ -26,15 +26,15 @@ class Finding(msgspec.Struct):
     fix: str
 
     @classmethod
-    def from_message(cls, id_: str, message: str) -> Finding:
-        """From one of our own error messages, whose first sentence is the cause."""
-        cause, _, fix = message.partition(". ")
-        return cls(id_, f"{cause.rstrip('.')}.", fix or REPORT_IT)
+    def of(cls, id_: str, cause: str | None, fix: str | None) -> Finding:
+        """From one of our own failures."""
+        return cls(id_, cause or "", fix or REPORT_IT)
 
 
 class UnderLoad(msgspec.Struct):
     """What was seen while `doctor --load` kept the GPU, and then the memory, busy."""
 
+    gpu: str | None = None  # its index
     gpu_hertz: float | None = None
     memory_hertz: float | None = None
     flops: float | None = None

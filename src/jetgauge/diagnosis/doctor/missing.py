@@ -14,20 +14,15 @@ _AS_ROOT = (
 _MOUNT_IT = "In a container, mount the host's files and give --root, as compose.yaml does."
 
 
-def is_jetson(reading: Reading) -> bool:
-    board = reading.board
-    return bool(board.module or board.l4t or any(gpu.integrated for gpu in reading.gpus.values()))
-
-
 def missing_findings(reading: Reading, access: Access) -> list[Finding]:
     findings = [
-        Finding.from_message(f"{name}-unavailable", health.problem or f"The {name} source does not answer.")
+        Finding.of(f"{name}-unavailable", health.problem, health.fix)
         for name, health in reading.sources.items()
         if not health.up
     ]
     if not reading.gpus:
         return findings or [_no_gpu(reading)]
-    if is_jetson(reading):
+    if reading.is_jetson:
         gpu = next(iter(reading.gpus.values()))
         nvml_is_named = any(finding.id == "nvml-unavailable" for finding in findings)
         bandwidth, power = _root_only(reading, access), _power(reading, access)
@@ -60,7 +55,7 @@ def _is_thor(reading: Reading) -> bool:
 
 
 def _no_gpu(reading: Reading) -> Finding:
-    if is_jetson(reading):
+    if reading.is_jetson:
         driver = "nvidia" if _is_thor(reading) else "nvgpu"
         fix = (
             f"Load the driver with `sudo modprobe {driver}`, and see `sudo dmesg` if that fails. {_MOUNT_IT}"

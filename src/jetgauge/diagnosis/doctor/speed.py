@@ -5,7 +5,6 @@ from __future__ import annotations
 from jetgauge.diagnosis.bottleneck import BANDWIDTH_BOUND_FROM, SATURATED_FROM
 from jetgauge.diagnosis.doctor import Finding, UnderLoad
 from jetgauge.diagnosis.limits import (
-    CAPPED_BELOW,
     COOL_IT,
     HELD_DOWN_BELOW,
     LOW_MEMORY_FROM,
@@ -21,7 +20,7 @@ from jetgauge.model.modules import (
     select_command,
     stated_caps,
 )
-from jetgauge.model.reading import Gpu, Reading
+from jetgauge.model.reading import Gpu, Reading, is_capped
 
 _BOOT_MEMORY_HERTZ = 2133e6  # where an Orin's memory clock starts, and stays without Super or if it is stuck
 _FLASH = (
@@ -38,10 +37,6 @@ def speed_findings(reading: Reading, load: UnderLoad | None = None, nvpmodel_con
     board = _Board(reading, load or UnderLoad(), stated_caps(nvpmodel_conf, reading.board.power_mode))
     found = [*board.ceiling_findings(), board.unpinned(), board.overcurrent, board.heat, _low_memory(reading)]
     return [finding for finding in found if finding]
-
-
-def _below(hertz: float | None, reference: float | None, share: float = CAPPED_BELOW) -> bool:
-    return bool(hertz and reference and hertz < share * reference)
 
 
 def _of(hertz: float | None, reference: float | None) -> str:
@@ -61,7 +56,7 @@ class _Board:
         clock, memory = self.gpu.clock, reading.memory.clock
         self.gpu_full = clock.rated_hertz or clock.top_hertz
         self.memory_full = memory.rated_hertz or memory.top_hertz
-        self.short_table = _below(clock.top_hertz, clock.rated_hertz)
+        self.short_table = is_capped(clock.top_hertz, clock.rated_hertz)
         # By clock, its ceiling against what it could be. A short table is a cause of its own.
         self.caps = {
             name: _of(ceiling, full)
@@ -70,17 +65,17 @@ class _Board:
                 ("memory", memory.max_hertz, self.memory_full),
                 *(("CPU", cpu.clock.max_hertz, cpu.clock.top_hertz) for cpu in reading.cpus.values()),
             )
-            if _below(ceiling, full)
+            if is_capped(ceiling, full)
         }
         is_saturated = (self.gpu.utilization_ratio or 0) >= SATURATED_FROM
         self.busy_hertz = load.gpu_hertz or (clock.hertz if is_saturated else None)
         is_wanted = (reading.memory.bandwidth_ratio or 0) >= BANDWIDTH_BOUND_FROM and self.busy_hertz
         self.busy_memory_hertz = load.memory_hertz or (memory.hertz if is_wanted else None)
-        self.lags = _below(self.busy_hertz, clock.max_hertz, HELD_DOWN_BELOW) and not self.heat
+        self.lags = is_capped(self.busy_hertz, clock.max_hertz, HELD_DOWN_BELOW) and not self.heat
 
     def ceiling_findings(self) -> list[Finding | None]:
         """The configuration explains the modes on offer, the mode explains the caps, and so on down."""
-        if self.gpu.integrated is False or not self.reading.gpus:
+        if self.gpu.is_card or not (self.reading.gpus and self.reading.is_jetson):
             return []
         if unflashed := self._not_flashed():
             return [unflashed, self._slow_mode()]
@@ -101,7 +96,7 @@ class _Board:
         return [
             finding()
             for name, ceiling, finding in clocks
-            if name in self.caps and _below(ceiling, self.mode_caps.get(name), HELD_DOWN_BELOW)
+            if name in self.caps and is_capped(ceiling, self.mode_caps.get(name), HELD_DOWN_BELOW)
         ]
 
     def _ceilings_text(self) -> str:
@@ -127,7 +122,7 @@ class _Board:
             compatible
         ):
             return None
-        if top and not _below(top, clock.rated_hertz):
+        if top and not is_capped(top, clock.rated_hertz):
             return None  # another carrier's device tree, with the Super clocks
         ends = f" The GPU clock ends at {_of(top, clock.rated_hertz)}." if top else ""
         evidence = f"The device tree, {compatible[0]}, is not the Super one.{ends}"
@@ -221,9 +216,9 @@ class _Board:
         ceiling = self.reading.memory.clock.max_hertz or self.memory_full
         if self.busy_memory_hertz:
             stayed = f"Under load the memory clock stayed at {_of(self.busy_memory_hertz, ceiling)}."
-            return stayed if _below(self.busy_memory_hertz, ceiling) else None
+            return stayed if is_capped(self.busy_memory_hertz, ceiling) else None
         rate = self.load.bytes_per_second
-        if not (self.module and rate and _below(_BOOT_MEMORY_HERTZ, ceiling)) or self.heat:
+        if not (self.module and rate and is_capped(_BOOT_MEMORY_HERTZ, ceiling)) or self.heat:
             return None
         full, at_boot_clock = map(self.module.bandwidth_bytes_per_second, (ceiling, _BOOT_MEMORY_HERTZ))
         if rate > at_boot_clock:
@@ -261,7 +256,7 @@ def _heat(reading: Reading, load: UnderLoad) -> Finding | None:
     signs = [
         f"{name} is at {sensor.celsius:.1f} C, and slows the board from {sensor.throttle_celsius:g} C"
         for name, sensor in reading.temperatures.items()
-        if sensor.celsius and sensor.throttle_celsius and sensor.celsius >= sensor.throttle_celsius
+        if sensor.is_past_throttling
     ]
     signs += [
         f"{device} is lowering a clock" for device, active in reading.thermal_throttled.items() if active

@@ -34,7 +34,8 @@ class Session:
             if device.capability < kind.capability:
                 raise JetgaugeError(
                     f"{kind.name} needs a GPU of compute capability {kind.capability / 10}, and "
-                    f"{device.name} has {device.capability / 10}. Choose another, such as matmul-fp16."
+                    f"{device.name} has {device.capability / 10}.",
+                    "Choose another, such as matmul-fp16.",
                 )
         classes = {kind: _class_of(kind) for kind in sorted(kinds, key=lambda kind: kind.name == "fill")}
         self._budget(memory_percent)  # CUDA and cuBLAS take hundreds of MiB themselves
@@ -58,7 +59,8 @@ class Session:
         if available <= reserve_bytes(total):
             raise JetgaugeError(
                 f"Only {available // MIB} MiB of memory is available, and {reserve_bytes(total) // MIB} MiB "
-                "must stay free. Close other programs."
+                "must stay free.",
+                "Close other programs.",
             )
         return memory_budget(available, total, percent)
 

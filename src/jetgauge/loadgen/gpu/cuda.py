@@ -13,6 +13,7 @@ from typing import Any, Callable, NamedTuple, Sequence, Tuple, cast
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from jetgauge.model.reading import pci_address
 from jetgauge.support.errors import JetgaugeError
 
 _FOLDER = Path(__file__).with_name("kernels")
@@ -74,12 +75,13 @@ class Device:
         try:
             properties = runtime.getDeviceProperties(0)
         except RuntimeError as error:
-            raise JetgaugeError(f"No usable GPU: {error}. {_advice(str(error))}") from error
+            raise JetgaugeError(f"No usable GPU: {error}.", _advice(str(error))) from error
         self.name: str = properties["name"].decode()
         self.capability: int = properties["major"] * 10 + properties["minor"]
         self.multiprocessors: int = properties["multiProcessorCount"]  # depends on the power mode
         self.cache_bytes: int = properties["l2CacheSize"]
         self.integrated = bool(properties["integrated"])
+        self.address = pci_address(*(properties[f"pci{part}ID"] for part in ("Domain", "Bus", "Device")))
         self._module = cupy.RawModule(code=kernel_source())
         self._allocations: set[Buffer] = set()
         self._mirror: int | None = None
@@ -92,8 +94,9 @@ class Device:
             return cast(Kernel, self._module.get_function(name))
         except (RuntimeError, OSError, ImportError, self._cupy.cuda.compiler.CompileException) as error:
             raise JetgaugeError(
-                f"Cannot compile the kernels for {self.name}: {_first_line(error)}. CuPy needs NVRTC and the "
-                "runtime headers of this machine's CUDA, and a writable CUPY_CACHE_DIR."
+                f"Cannot compile the kernels for {self.name}: {_first_line(error)}.",
+                "CuPy needs NVRTC and the "
+                "runtime headers of this machine's CUDA, and a writable CUPY_CACHE_DIR.",
             ) from error
 
     def load_blas(self) -> None:
@@ -104,8 +107,9 @@ class Device:
             self._blas_version = self._blas.getVersion(self._blas_handle)
         except (RuntimeError, OSError, ImportError) as error:
             raise JetgaugeError(
-                f"Cannot start cuBLAS: {_first_line(error)}. On a Jetson it must be JetPack's own, not pip's "
-                "nvidia-cublas. The workloads fma, read, copy and triad need no cuBLAS."
+                f"Cannot start cuBLAS: {_first_line(error)}.",
+                "On a Jetson it must be JetPack's own, not pip's "
+                "nvidia-cublas. The workloads fma, read, copy and triad need no cuBLAS.",
             ) from error
 
     def memory(self) -> tuple[int, int]:
@@ -121,8 +125,9 @@ class Device:
             if error.status != _OUT_OF_MEMORY:
                 raise
             raise JetgaugeError(
-                f"The GPU refused {size >> 20} MiB of memory. Close other programs, or lower `memory` in the "
-                "profile. If a Jetson has plenty free, its memory is fragmented: reboot it."
+                f"The GPU refused {size >> 20} MiB of memory.",
+                "Close other programs, or lower `memory` in the "
+                "profile. If a Jetson has plenty free, its memory is fragmented: reboot it.",
             ) from error
         self._allocations.add(buffer)
         return buffer
@@ -199,13 +204,14 @@ def _import_cupy() -> Any:
         import cupy
     except ModuleNotFoundError as error:
         raise JetgaugeError(
-            f"No usable GPU: CuPy is not installed ({error}). Install jetgauge's extra for your CUDA "
-            "(cuda11 on JetPack 5, cuda12 on 6, cuda13 on 7), use --container, or try --demo."
+            f"No usable GPU: CuPy is not installed ({error}).",
+            "Install jetgauge's extra for your CUDA "
+            "(cuda11 on JetPack 5, cuda12 on 6, cuda13 on 7), use --container, or try --demo.",
         ) from error
     except (ImportError, OSError, RuntimeError) as error:
         raise JetgaugeError(
-            f"No usable GPU: CuPy does not load: {_first_line(error.__cause__ or error)}. It must match this "
-            "machine's CUDA, and a container needs `runtime: nvidia`."
+            f"No usable GPU: CuPy does not load: {_first_line(error.__cause__ or error)}.",
+            "It must match this machine's CUDA, and a container needs `runtime: nvidia`.",
         ) from error
     return cupy
 

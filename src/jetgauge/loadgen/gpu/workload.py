@@ -85,7 +85,8 @@ class Workload(ABC):
         if size > self.budget_bytes:
             raise JetgaugeError(
                 f"{self.kind.name} needs {-(-size // MIB)} MiB, but its share of the spare memory is "
-                f"{self.budget_bytes // MIB} MiB. Close other programs, or raise `memory` in the profile."
+                f"{self.budget_bytes // MIB} MiB.",
+                "Close other programs, or raise `memory` in the profile.",
             )
 
     def streamed_bytes(self) -> int:
@@ -134,7 +135,9 @@ def _wait(device: Device, mark: Any, poll_seconds: float) -> None:
             break
         time.sleep(poll_seconds)
     device.is_hung = True
-    raise LoadAbortedError(GPU_ERROR, f"The GPU finished nothing for {HANG_SECONDS:g} s. See `sudo dmesg`.")
+    raise LoadAbortedError(
+        GPU_ERROR, f"The GPU finished nothing for {HANG_SECONDS:g} s.", "See `sudo dmesg`."
+    )
 
 
 @contextmanager
@@ -142,7 +145,7 @@ def _faults_abort() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:  # the base of CuPy's runtime, driver and cuBLAS errors
-        raise LoadAbortedError(GPU_ERROR, f"CUDA reported {error}. See `sudo dmesg`.") from error
+        raise LoadAbortedError(GPU_ERROR, f"CUDA reported {error}.", "See `sudo dmesg`.") from error
 
 
 def largest_quick_enough(

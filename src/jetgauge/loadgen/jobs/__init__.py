@@ -34,10 +34,10 @@ def connect() -> Iterator[docker.DockerClient]:
         cause = _first_cause(error)
         if isinstance(cause, PermissionError):
             raise JetgaugeError(
-                f"You may not use {engine}. Run `sudo usermod -aG docker $USER` and log in again."
+                f"You may not use {engine}.", "Run `sudo usermod -aG docker $USER` and log in again."
             ) from error
         fix = "Check DOCKER_HOST." if host else "Install it, or run `sudo systemctl start docker`."
-        raise JetgaugeError(f"Cannot reach {engine}: {cause}. {fix}") from error
+        raise JetgaugeError(f"Cannot reach {engine}: {cause}.", fix) from error
     try:
         with closing(client):
             yield client
@@ -45,7 +45,8 @@ def connect() -> Iterator[docker.DockerClient]:
         raise JetgaugeError(f"{engine} refused: {error.explanation}") from error
     except RequestException as error:
         raise JetgaugeError(
-            f"Lost the connection to {engine}: {_first_cause(error)}. Once it is back, see `jetgauge jobs`."
+            f"Lost the connection to {engine}: {_first_cause(error)}.",
+            "Once it is back, see `jetgauge jobs`.",
         ) from error
 
 
@@ -79,7 +80,7 @@ def find(client: DockerClient, name: str | None) -> Container:
         if name in (None, container.name):
             return container
     missing = "There are no jobs" if name is None else f"No job is called {name!r}"
-    raise JetgaugeError(f"{missing}. `jetgauge jobs` lists them; `jetgauge load --container` starts one.")
+    raise JetgaugeError(f"{missing}.", "`jetgauge jobs` lists them; `jetgauge load --container` starts one.")
 
 
 def is_running(container: Container) -> bool:

@@ -11,7 +11,7 @@ import tarfile
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Callable, ContextManager, Iterator, Sequence
 
 from docker import DockerClient
 from docker.errors import APIError, ImageNotFound
@@ -21,6 +21,8 @@ from docker.types import LogConfig, Mount
 from jetgauge.loadgen.jobs import LABEL, Output, copy_logs, wait
 from jetgauge.sampling.choice import EXPORTER_VARIABLE
 from jetgauge.support.errors import JetgaugeError
+
+Forwarding = Callable[[Callable[[int], None]], ContextManager[object]]  # calls that for each signal
 
 _PROFILE_FOLDER = "/job"
 # The engine closes a job's standard input when its client's connection ends, however that came about.
@@ -41,13 +43,24 @@ def start_detached(client: DockerClient, request: Request) -> str:
     return str(container.name)
 
 
-def run_attached(client: DockerClient, request: Request, output: Output) -> int:
-    """Run a job that lasts no longer than this process, and return its exit status."""
+def run_attached(client: DockerClient, request: Request, output: Output, forwarding: Forwarding) -> int:
+    """Run a job that lasts no longer than this process, and return its exit status.
+
+    The first signal asks the job for its partial result, and a second one kills it.
+    """
+    received: list[int] = []
+
+    def forward(number: int) -> None:
+        received.append(number)
+        is_repeated = len(received) > 1 and number != signal.SIGHUP  # a closing terminal may send two
+        with suppress(APIError):  # it has just ended
+            container.kill("KILL" if is_repeated else number)
+
     with _prepared(client, request, attached=True) as container:
         # The SDK hangs the HTTP response on the socket. Closing only the socket makes Python 3.13 complain.
         lifeline = container.attach_socket(params={"stdin": 1, "stream": 1})._response  # type: ignore[union-attr]
         container.start()
-    with closing(lifeline), _forwarding_signals(container):
+    with closing(lifeline), forwarding(forward):
         copy_logs(container, output, follow=True)
         status = wait(container)
     container.remove(v=True)
@@ -123,21 +136,3 @@ def _archive(profile: Path) -> bytes:
     with tarfile.open(fileobj=packed, mode="w") as archive:
         archive.addfile(entry, io.BytesIO(content))
     return packed.getvalue()
-
-
-@contextmanager
-def _forwarding_signals(container: Container) -> Iterator[None]:
-    """The first signal asks the job for its partial result, and a second one kills it."""
-    received: list[int] = []
-
-    def forward(number: int, _frame: object) -> None:
-        received.append(number)
-        with suppress(APIError):  # it has just ended
-            container.kill(number if len(received) == 1 else "KILL")
-
-    earlier = {number: signal.signal(number, forward) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)

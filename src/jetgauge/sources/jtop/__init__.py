@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _FIRST_SAMPLE_SECONDS = 2.5
 _MISMATCH_RETRY_SECONDS = 7.0  # each attempt makes the service sample for 3 s
-_HUNG = "The jtop service has stopped delivering samples. Run `sudo systemctl restart jtop`."
+_HUNG = "The jtop service has stopped delivering samples.", "Run `sudo systemctl restart jtop`."
 
 
 class JtopSource(Source):
@@ -36,14 +36,14 @@ class JtopSource(Source):
         if connection is None or (connection.problem and self._may_retry(connection)):
             connection = self._connect()
         if connection.problem:
-            raise SourceError(connection.problem)
+            raise SourceError(*connection.problem)
         sample = connection.sample
         if sample is None:  # the attempt goes on, and ends when the service wakes or dies
-            raise SourceError(_HUNG)
+            raise SourceError(*_HUNG)
         # The client repeats its last sample for ever. Only the uptime in it tells the age.
         if time.clock_gettime(time.CLOCK_BOOTTIME) - sample["uptime"] > 2 + max(sample["interval"], 1):
             self.close()  # a service that wakes up samples again only for a new client
-            raise SourceError(_HUNG)
+            raise SourceError(*_HUNG)
         return self._translator.reading(sample)
 
     def close(self) -> None:
@@ -60,7 +60,7 @@ class JtopSource(Source):
         try:
             from jetgauge.sources.jtop.client import Connection
         except ImportError as error:
-            raise SourceError(f"Cannot import jetson-stats ({error}). Reinstall it with pip.") from error
+            raise SourceError(f"Cannot import jetson-stats ({error}).", "Reinstall it with pip.") from error
         self._connected_at = time.monotonic()
         self._translator = Translator(self._tree)
         self._connection = Connection(self._socket, self._interval_seconds)
@@ -73,18 +73,21 @@ class JtopSource(Source):
         except OSError as error:
             kind = SourceAbsentError if self._connected_at is None else SourceError
             raise kind(
-                f"The jtop service is not running: there is no {self._socket}. Start it with "
-                "`sudo systemctl start jtop`, or use `--source kernel`, which needs no service."
+                f"The jtop service is not running: there is no {self._socket}.",
+                "Start it with "
+                "`sudo systemctl start jtop`, or use `--source kernel`, which needs no service.",
             ) from error
         if not stat.S_ISSOCK(status.st_mode):
             raise SourceError(
-                f"{self._socket} is not a socket. Docker makes a folder there if a container that mounts it "
-                "starts before jtop. Run `sudo systemctl restart jtop`, then restart the container."
+                f"{self._socket} is not a socket.",
+                "Docker makes a folder there if a container that mounts it "
+                "starts before jtop. Run `sudo systemctl restart jtop`, then restart the container.",
             )
         if status.st_uid not in (0, os.geteuid()):  # what comes from it is unpickled, which can run code
-            raise SourceError(f"{self._socket} does not belong to root, so it is not jtop's. Remove it.")
+            raise SourceError(f"{self._socket} does not belong to root, so it is not jtop's.", "Remove it.")
         if not os.access(self._socket, os.W_OK):
             raise SourceError(
-                f"This user may not open {self._socket}. Run `sudo usermod -aG jtop $USER` and log in again, "
-                "or use `--source kernel`, which needs no service."
+                f"This user may not open {self._socket}.",
+                "Run `sudo usermod -aG jtop $USER` and log in again, "
+                "or use `--source kernel`, which needs no service.",
             )

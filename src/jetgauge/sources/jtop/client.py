@@ -69,7 +69,7 @@ class Connection:
 
     def __init__(self, socket_path: Path, interval_seconds: float) -> None:
         self.sample: Sample | None = None
-        self.problem: str | None = None
+        self.problem: tuple[str, str] | None = None  # its cause and its fix
         self.mismatched = False
         self.settled = threading.Event()  # it has a sample, or has failed
         self._closed = False
@@ -89,8 +89,8 @@ class Connection:
         except (_UnknownClientError, AttributeError):
             self.mismatched = True
             self.problem = (
-                f"jetgauge cannot work with jetson-stats {jtop.__version__}; it is tested with 4.3 and 7.2. "
-                "Use `--source kernel`, which needs no service, or upgrade jetgauge."
+                f"jetgauge cannot work with jetson-stats {jtop.__version__}; it is tested with 4.3 and 7.2.",
+                "Use `--source kernel`, which needs no service, or upgrade jetgauge.",
             )
         except Exception as error:  # the library lets through anything that a socket or pickle can raise
             self.mismatched = "Mismatch version" in str(error)
@@ -99,8 +99,8 @@ class Connection:
             else:
                 cause = str(error).partition("\n")[0].partition(" Please run")[0] or type(error).__name__
                 self.problem = (
-                    f"No connection to the jtop service at {socket_path} ({cause.rstrip('.')}). "
-                    "Run `sudo systemctl restart jtop`."
+                    f"No connection to the jtop service at {socket_path} ({cause.rstrip('.')}).",
+                    "Run `sudo systemctl restart jtop`.",
                 )
         finally:
             self.settled.set()
@@ -130,11 +130,11 @@ class Connection:
         self.settled.set()
 
 
-def _mismatch_advice(service: str) -> str:
+def _mismatch_advice(service: str) -> tuple[str, str]:
     if service.startswith(_TOO_OLD_OR_NOT_ON_PYPI):
         fix = f"On the host, run `sudo pip3 install jetson-stats=={jtop.__version__}` and restart the service"
     elif os.environ.get("JETGAUGE_IN_CONTAINER"):
         fix = f"Put JETSON_STATS_VERSION={service} in .env, and run `docker compose up` again with `--build`"
     else:
         fix = f"Run `pip install jetson-stats=={service}` in jetgauge's environment, and restart jetgauge"
-    return f"The jtop service is version {service}, but the client is {jtop.__version__}. {fix}."
+    return f"The jtop service is version {service}, but the client is {jtop.__version__}.", f"{fix}."

@@ -133,6 +133,7 @@ def _board(sample: Table) -> Board:
         module=module.name if module else None,
         l4t=hardware.get("L4T") or None,
         power_mode=sample.get("nvpmodel"),
+        tegra=True,
     )
 
 

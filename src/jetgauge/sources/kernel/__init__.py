@@ -57,6 +57,8 @@ class KernelReader:
         for subsystem in self._present:
             subsystem.read(reading)
         reading.board.clocks_pinned = _clocks_pinned(reading)
+        for gpu in reading.gpus.values():
+            gpu.clock.mode_max_hertz = self.gpu.mode_ceiling(reading)
         return reading
 
     def _discover(self, now: float) -> None:
@@ -109,8 +111,8 @@ class KernelSource(Source):
         self.samples_load = bool(files and files.device)
         if not (reading.cpus or reading.memory.total_bytes or reading.temperatures or self._gpu_answers()):
             raise SourceError(
-                f"Found no kernel files to read under {self._root}. "
-                "Give --root a folder that holds a Linux machine's sys and proc, or a capture."
+                f"Found no kernel files to read under {self._root}.",
+                "Give --root a folder that holds a Linux machine's sys and proc, or a capture.",
             )
         return reading
 

@@ -5,14 +5,16 @@ Files are read by name only. Reading `counters_reset`, which lies among them, re
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from itertools import cycle
 from typing import Mapping, NamedTuple
 
+from jetgauge.model.modules import is_uncapped, stated_caps
 from jetgauge.model.reading import Gpu, Process, Reading
-from jetgauge.sources.kernel.identity import read_soc
-from jetgauge.sources.kernel.subsystem import DEVFREQ, Subsystem, read_clock, top_hertz
+from jetgauge.sources.kernel.identity import NVPMODEL_CONF, read_soc
+from jetgauge.sources.kernel.subsystem import DEVFREQ, Subsystem, clock_steps, read_clock
 from jetgauge.sources.source import bounded, describe
 from jetgauge.sources.tree import Tree
 
@@ -73,7 +75,7 @@ class IntegratedGpu(Subsystem):
 
     def discover(self) -> None:
         files = find_gpu(self.tree)
-        self._top_hertz = top_hertz(self.tree, files.devfreq) if files else None
+        self._steps = clock_steps(self.tree, files.devfreq) if files else []
         self.files = files
 
     def read(self, reading: Reading) -> None:
@@ -85,9 +87,18 @@ class IntegratedGpu(Subsystem):
         reading.gpus[INDEX] = Gpu(
             name=f"Jetson {_ARCHITECTURES[soc]} GPU",
             integrated=True,
-            clock=read_clock(self.tree, devfreq, self._top_hertz),
+            clock=read_clock(self.tree, devfreq, max(self._steps, default=None)),
             railgate_allowed=self.railgate_allowed,
         )
+
+    def mode_ceiling(self, reading: Reading) -> float | None:
+        """Heat lowers the file that holds the power mode's ceiling. Then only nvpmodel.conf tells it."""
+        ceiling, mode = reading.gpus[INDEX].clock.max_hertz, reading.board.power_mode or ""
+        if not reading.is_hot or not self._steps or ceiling == max(self._steps):
+            return ceiling
+        cap = stated_caps(self.tree.constant(NVPMODEL_CONF, str) or "", mode).get("GPU")
+        cap = cap or (math.inf if is_uncapped(mode) else 0)
+        return max((step for step in self._steps if step <= cap), default=None)
 
 
 class LoadProbe:

@@ -44,9 +44,8 @@ class Identity(Subsystem):
         self._l4t = read_l4t(tree)
         self._model = _device_tree(tree, "model", parse_label)
         self._compatible = read_compatible(tree)
-        self._modes = {
-            name: int(id_) for id_, name in tree.constant(NVPMODEL_CONF, MODE_HEADER.findall) or ()
-        }
+        configuration = tree.constant(NVPMODEL_CONF, str) or ""
+        self._modes = {name: int(id_) for id_, name in MODE_HEADER.findall(configuration)}
         self._simulated = bool(tree.constant(SIMULATED_MARK, bool))
 
     def read(self, reading: Reading) -> None:
@@ -59,4 +58,5 @@ class Identity(Subsystem):
             power_mode=next((name for name, id_ in self._modes.items() if id_ == mode), None),
             power_modes=self._modes,
             simulated=self._simulated,
+            tegra=True,
         )

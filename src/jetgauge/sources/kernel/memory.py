@@ -9,7 +9,14 @@ from jetgauge.model.modules import identify
 from jetgauge.model.reading import Clock, Reading
 from jetgauge.sources.kernel.gpu import INDEX, ORIN, THOR, find_soc
 from jetgauge.sources.kernel.identity import read_compatible
-from jetgauge.sources.kernel.subsystem import DEVFREQ, MAX_HERTZ, MIN_HERTZ, Subsystem, read_clock, top_hertz
+from jetgauge.sources.kernel.subsystem import (
+    DEVFREQ,
+    MAX_HERTZ,
+    MIN_HERTZ,
+    Subsystem,
+    clock_steps,
+    read_clock,
+)
 
 _FIELD = re.compile(r"\n(Mem\w+|Buffers|Cached|Swap\w+|NvMapMemUsed): +(\d{1,15}) kB")
 _FREE_BLOCKS = re.compile(r"zone +\S+((?: +\d{1,12}){1,20}) *$", re.MULTILINE)
@@ -73,7 +80,7 @@ class MemoryController(Subsystem):
         self._has_devfreq = "bwmgr" in tree.names(DEVFREQ)
         self._rate_file, self._min_hertz, self._top_hertz = None, None, None
         if self._has_devfreq:
-            self._top_hertz = top_hertz(tree, _BWMGR)
+            self._top_hertz = max(clock_steps(tree, _BWMGR), default=None)
         else:
             for rate, floor, top in _CLOCK_FILES:
                 if self._hertz(rate):

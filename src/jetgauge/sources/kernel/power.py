@@ -22,6 +22,7 @@ class _Channel(NamedTuple):
     limit_file: str | None
     watts_file: str | None = None
     per_watt: int = 1
+    lag_seconds: float | None = None
 
 
 def _parse_limit(text: str) -> float | None:
@@ -48,7 +49,7 @@ class Power(Subsystem):
         for channel, critical_amperes in self._channels:
             rail = self._read_rail(channel)
             if rail != Rail():
-                rail.critical_amperes = critical_amperes
+                rail.critical_amperes, rail.lag_seconds = critical_amperes, channel.lag_seconds
                 reading.rails[channel.name] = rail
         watts_by_rail = {name: rail.watts for name, rail in reading.rails.items()}
         reading.board_power_watts = board_watts(watts_by_rail, reading.board.compatible)
@@ -76,12 +77,15 @@ class Power(Subsystem):
     def _hwmon_channels(self, monitors: list[tuple[str, str | None]]) -> Iterator[_Channel]:
         for folder, driver in monitors:
             if driver == "ina3221":
+                # Its average is a recursive filter, so what the driver calls an interval is a time constant.
+                lag_seconds = self.tree.constant_number(f"{folder}/update_interval", 1, 60_000, 1000)
                 for n in (1, 2, 3):  # the higher numbers are shunt voltages and their sum
                     yield _Channel(
                         self.tree.label(f"{folder}/in{n}_label"),
                         f"{folder}/in{n}_input",
                         f"{folder}/curr{n}_input",
                         f"{folder}/curr{n}_crit",
+                        lag_seconds=lag_seconds,
                     )
             elif driver == "ina238":  # the input of Thor's carrier board
                 yield _Channel(

@@ -45,14 +45,12 @@ def hwmon_devices(tree: Tree) -> list[tuple[str, str | None]]:
     return [(folder, tree.text(f"{folder}/name")) for folder in tree.numbered("/sys/class/hwmon", "hwmon")]
 
 
-def top_hertz(tree: Tree, folder: str) -> float | None:
-    return tree.constant(f"{folder}/available_frequencies", _highest)
+def clock_steps(tree: Tree, folder: str) -> list[float]:
+    return tree.constant(f"{folder}/available_frequencies", _steps) or []
 
 
-def _highest(text: str) -> float | None:
-    return max(
-        filter(None, (parse_number(word, MIN_HERTZ, MAX_HERTZ) for word in text.split())), default=None
-    )
+def _steps(text: str) -> list[float]:
+    return list(filter(None, (parse_number(word, MIN_HERTZ, MAX_HERTZ) for word in text.split())))
 
 
 def read_clock(tree: Tree, folder: str, top: float | None) -> Clock:

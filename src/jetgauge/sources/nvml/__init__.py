@@ -15,16 +15,19 @@ if TYPE_CHECKING:
     from jetgauge.sources.nvml.device import Device
 
 _NO_LIBRARY = (
-    "NVML (libnvidia-ml.so.1) is not installed. It comes with NVIDIA's driver; "
-    "a container needs NVIDIA's runtime. Before Thor, Jetsons use `--source kernel`."
+    "NVML (libnvidia-ml.so.1) is not installed.",
+    "It comes with NVIDIA's driver; a container needs NVIDIA's runtime. "
+    "Before Thor, Jetsons use `--source kernel`.",
 )
-_ORIN = "NVML lists this Jetson's GPU but has no figures for it. Use `--source kernel` or `auto`."
+_ORIN = "NVML lists this Jetson's GPU but has no figures for it.", "Use `--source kernel` or `auto`."
 
 
 class NvmlSource(Source):
     samples_load = True
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, times_energy: bool = False) -> None:
+        """With `times_energy`, a thread notes the moment at which each step of an energy counter comes."""
+        self._times_energy = times_energy
         self._tree = open_tree(root)
         self._devices: list[Device] = []
         self._lock = threading.Lock()  # so that read_load uses no handle after the shutdown
@@ -42,7 +45,7 @@ class NvmlSource(Source):
         if not reading.gpus:
             self.close()  # handles do not outlive a reloaded driver
             raise SourceError(
-                "No GPU answers through NVML. Check it with `nvidia-smi`; it may need a reboot."
+                "No GPU answers through NVML.", "Check it with `nvidia-smi`; it may need a reboot."
             )
         self._has_answered = True
         reading.processes = bounded(reading.processes)
@@ -67,11 +70,11 @@ class NvmlSource(Source):
 
     def _connect(self) -> None:
         if self._is_orin:  # starting NVML again and again would keep its GPU awake
-            raise SourceAbsentError(_ORIN)
+            raise SourceAbsentError(*_ORIN)
         try:
             ctypes.CDLL("libnvidia-ml.so.1")  # most Jetsons are spared the bindings' 2.5 MiB
         except OSError as error:
-            raise SourceAbsentError(_NO_LIBRARY) from error
+            raise SourceAbsentError(*_NO_LIBRARY) from error
         import pynvml
 
         from jetgauge.sources.nvml.device import Device, ask
@@ -84,18 +87,18 @@ class NvmlSource(Source):
             self.close()
             absent = error.value == pynvml.NVML_ERROR_DRIVER_NOT_LOADED and not self._has_answered
             raise (SourceAbsentError if absent else SourceError)(
-                f"NVML does not start: {str(error).rstrip('.')}. Check the driver with `nvidia-smi`; "
-                "after a driver update, reboot."
+                f"NVML does not start: {str(error).rstrip('.')}.",
+                "Check the driver with `nvidia-smi`; after a driver update, reboot.",
             ) from error
         handles = {str(index): ask(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(count)}
         handles = {index: handle for index, handle in handles.items() if handle is not None}
         # Under the nvgpu driver, a call that does not fail may still give zeros and made-up process ids.
         self._devices = [
-            Device(index, handle, self._tree)
+            Device(index, handle, self._tree, times_energy=self._times_energy)
             for index, handle in handles.items()
             if "nvgpu" not in (ask(pynvml.nvmlDeviceGetName, handle) or "")
         ]
         if handles and not self._devices:
             self._is_orin = True
             self.close()
-            raise SourceAbsentError(_ORIN)
+            raise SourceAbsentError(*_ORIN)

@@ -8,9 +8,10 @@ from typing import Any, Callable
 
 import pynvml
 
-from jetgauge.model.reading import Clock, Fan, Gpu, Process, Reading, Temperature
+from jetgauge.model.reading import Clock, Fan, Gpu, Process, Reading, Temperature, pci_address
 from jetgauge.sources.source import describe
 from jetgauge.sources.tree import Tree
+from jetgauge.support.ticker import Ticker
 
 _THROTTLE_REASONS = {
     "power": pynvml.nvmlClocksEventReasonSwPowerCap,
@@ -20,6 +21,7 @@ _THROTTLE_REASONS = {
     "clock_setting": pynvml.nvmlClocksEventReasonApplicationsClocksSetting,
 }
 _ENERGY_SECONDS = 0.4  # the energy counter takes 5 ms to read, ten times all the other calls together
+_BEFORE_A_STEP_SECONDS, _FOR_A_STEP_SECONDS = 0.08, 0.015  # it steps every 0.1 s
 
 _UNITS = {
     "sm": pynvml.NVML_GPM_METRIC_SM_UTIL,
@@ -39,12 +41,11 @@ def ask(call: Callable[..., Any], *arguments: Any) -> Any:
 
 
 class Device:
-    def __init__(self, index: str, handle: Any, tree: Tree) -> None:
+    def __init__(self, index: str, handle: Any, tree: Tree, *, times_energy: bool = False) -> None:
         self.index, self._handle, self._tree = index, handle, tree
         self._sensor = ""  # until the GPU first answers
         self._activity: Activity | None = None
-        self._energy_joules: float | None = None
-        self._energy_read_at = -math.inf
+        self._energy = EnergyCounter(handle, timed=times_energy)
 
     def load(self) -> float | None:
         """The busy share over the driver's own window of 1/6 to 1 s, which sampling at 10 Hz covers fully."""
@@ -63,12 +64,12 @@ class Device:
         processes = self._processes()
         gpu = Gpu(
             name=self._name,
+            address=self._address,
             integrated=self._integrated,
             utilization_ratio=_ratio(rates and rates.gpu),
             clock=Clock(hertz=hertz, max_hertz=self._max_hertz),
             power_watts=self._positive(1e-3, pynvml.nvmlDeviceGetPowerUsage),
             power_limit_watts=self._positive(1e-3, pynvml.nvmlDeviceGetEnforcedPowerLimit),
-            energy_joules=self._energy(),
             throttled=self._throttled(),
             activity_ratios=self._activity.ratios() if self._activity else {},
         )
@@ -78,6 +79,7 @@ class Device:
         else:
             gpu.memory_busy_ratio = _ratio(rates and rates.memory)
             self._add_card_memory(gpu)
+        gpu.energy_joules, gpu.energy_age_seconds = self._energy.latest()
         reading.gpus[self.index] = gpu
         reading.processes += processes
         if celsius is not None:
@@ -89,6 +91,7 @@ class Device:
             reading.fans[self._sensor] = Fan(pwm_ratio=fan_ratio)
 
     def close(self) -> None:
+        self._energy.close()
         if self._activity:
             ask(self._activity.close)
 
@@ -102,6 +105,8 @@ class Device:
 
     def _learn_constants(self) -> None:
         self._name: str | None = self._ask(pynvml.nvmlDeviceGetName)
+        pci = self._ask(pynvml.nvmlDeviceGetPciInfo)
+        self._address = pci_address(pci.domain, pci.bus, pci.device) if pci else None
         self._integrated = self._shares_system_memory()
         self._sensor = "gpu" if self._integrated else f"gpu{self.index}"
         self._max_hertz = self._positive(1e6, pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_SM)
@@ -134,13 +139,6 @@ class Device:
             gpu.memory_used_bytes, gpu.memory_total_bytes = memory.used, memory.total
         hertz = self._positive(1e6, pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM)
         gpu.memory_clock = Clock(hertz=hertz, max_hertz=self._max_memory_hertz)
-
-    def _energy(self) -> float | None:
-        now = time.monotonic()
-        if now - self._energy_read_at >= _ENERGY_SECONDS:
-            self._energy_joules = self._positive(1e-3, pynvml.nvmlDeviceGetTotalEnergyConsumption)
-            self._energy_read_at = now
-        return self._energy_joules
 
     def _throttled(self) -> dict[str, bool]:
         reasons = self._ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons)
@@ -202,3 +200,43 @@ class Activity:
             for unit, slot in zip(_UNITS, query.metrics)
             if slot.nvmlReturn == pynvml.NVML_SUCCESS and 0 <= slot.value <= 105  # NaN fails this too
         }
+
+
+class EnergyCounter:
+    """The card's own count of joules. Unlike its power figure, a mean over a second, it does not lag."""
+
+    def __init__(self, handle: Any, *, timed: bool) -> None:
+        self._handle = handle
+        self._read_at = -math.inf
+        self._step: tuple[float, float] | None = None  # the joules, and when they were reached
+        self._read()
+        self._ticker = Ticker("energy", self._watch) if timed and self._step else None
+        if self._ticker:
+            self._ticker.start()
+
+    def latest(self) -> tuple[float | None, float | None]:
+        """The joules, and their age in seconds."""
+        if not self._ticker and time.monotonic() - self._read_at >= _ENERGY_SECONDS:
+            self._read()
+        step = self._step
+        return (step[0], time.monotonic() - step[1]) if step else (None, None)
+
+    def close(self) -> None:
+        if self._ticker:
+            self._ticker.stop()
+            self._ticker.join(0.5)
+
+    def _watch(self) -> float:
+        return _BEFORE_A_STEP_SECONDS if self._read() else _FOR_A_STEP_SECONDS
+
+    def _read(self) -> bool:
+        """Whether it has stepped. The step came between two reads, and no more than one step ago."""
+        earlier, self._read_at = self._read_at, time.monotonic()
+        millijoules = ask(pynvml.nvmlDeviceGetTotalEnergyConsumption, self._handle)
+        if not millijoules:
+            self._step = None
+        elif self._step and self._step[0] == millijoules / 1000:
+            return False
+        else:
+            self._step = millijoules / 1000, self._read_at - min(self._read_at - earlier, 0.1) / 2
+        return True

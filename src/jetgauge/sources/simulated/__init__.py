@@ -26,7 +26,7 @@ ROOT_VARIABLE = "JETGAUGE_DEMO_ROOT"
 _MARK_TEXT = "The files in this folder come from jetgauge's model of a board, not from hardware.\n"
 
 _FOLDER = "demands"
-_RATIOS = struct.Struct("<dd")
+_RATIOS = struct.Struct("<ddi")  # and the load's process id
 
 _STEP_SECONDS = 0.04
 _JOIN_SECONDS = 10.0
@@ -92,7 +92,7 @@ class Demand:
     def set(self, gpu_ratio: float, memory_ratio: float = 0.0) -> None:
         """Ask for this share of the GPU's time, and this share of the rated memory bandwidth."""
         with writing_in(self._root):
-            os.pwrite(self._descriptor, _RATIOS.pack(gpu_ratio, memory_ratio), 0)
+            os.pwrite(self._descriptor, _RATIOS.pack(gpu_ratio, memory_ratio, os.getpid()), 0)
 
 
 @contextmanager
@@ -114,17 +114,19 @@ def demand() -> Iterator[Demand]:
         os.close(descriptor)
 
 
-def total_demand(root: Path) -> tuple[float, float]:
-    """The GPU and memory shares that all living loads ask for together, each at most 1."""
+def total_demand(root: Path) -> tuple[float, float, list[int]]:
+    """The GPU and memory shares that all living loads ask for together, up to 1, and who asks."""
     gpu = memory = 0.0
+    users = []
     for path in (root / _FOLDER).glob("[!.]*"):
         with suppress(OSError, struct.error), path.open("rb", buffering=0) as file:
             if try_lock(file.fileno()):
                 path.unlink()
                 continue
-            gpu_ratio, memory_ratio = _RATIOS.unpack(file.read(_RATIOS.size))
+            gpu_ratio, memory_ratio, pid = _RATIOS.unpack(file.read(_RATIOS.size))
+            users += [pid] if gpu_ratio > 0 or memory_ratio > 0 else []
             gpu, memory = gpu + max(0.0, gpu_ratio), memory + max(0.0, memory_ratio)
-    return min(gpu, 1.0), min(memory, 1.0)
+    return min(gpu, 1.0), min(memory, 1.0), sorted(users)
 
 
 @contextmanager
@@ -187,7 +189,8 @@ class _Driver:
         """Advance the board, if it is this process's to drive."""
         now = time.monotonic()
         if self._board:
-            self._board.advance(now - self._stepped_at, *total_demand(self._root))
+            gpu_ratio, memory_ratio, self._board.users = total_demand(self._root)
+            self._board.advance(now - self._stepped_at, gpu_ratio, memory_ratio)
         elif try_lock(self._lock):
             self._board = OrinNano()
         else:

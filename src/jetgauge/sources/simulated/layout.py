@@ -11,6 +11,7 @@ from jetgauge.sources.simulated.model import (
     CPU_KILOHERTZ,
     GPU_STEPS_HERTZ,
     MEMORY_STEPS_HERTZ,
+    POWER_LAG_SECONDS,
     OrinNano,
 )
 
@@ -24,7 +25,7 @@ _FAN, _TACHOMETER, _ALARMS = (f"/sys/class/hwmon/hwmon{number}" for number in (0
 _MONITOR = f"{_I2C}/hwmon/hwmon1"
 _ZONE_OFFSETS = {"cpu": -1.5, "gpu": 0.0, "soc0": -3.0, "soc1": -2.6, "soc2": -2.2, "tj": 0.0}
 _RAIL_VOLTS = 5.0
-_RAM_KIB = 7_802_816
+_RAM_KIB, _KIB_A_LOAD = 7_802_816, 262_144
 
 
 class Link(NamedTuple):
@@ -78,7 +79,7 @@ def fixed_files() -> Files:
         "/sys/kernel/nvpmodel_clk_cap/emc": MEMORY_STEPS_HERTZ[-1],
         "/sys/class/hwmon/hwmon1": Link(_MONITOR),
         f"{_I2C}/name": "ina3221",
-        f"{_MONITOR}/name": "ina3221",
+        **under(_MONITOR, {"name": "ina3221", "update_interval": round(POWER_LAG_SECONDS * 1000)}),
         f"{_FAN}/name": "pwmfan",
         f"{_TACHOMETER}/name": "pwm_tach",
         **under(_ALARMS, {"name": "soctherm_oc", "oc1_event_cnt": 0, "oc2_event_cnt": 0, "oc3_event_cnt": 0}),
@@ -113,7 +114,7 @@ def _fixed_cpu_files() -> Files:
 
 
 def changing_files(board: OrinNano) -> Files:
-    gpu_kib = 262_144 if board.working else 0
+    gpu_kib = _KIB_A_LOAD * len(board.users[:8])
     free_kib = 4_300_000 - gpu_kib
     rail_watts = (board.input_watts, board.gpu_rail_watts, board.soc_rail_watts)
     files: Files = {
@@ -136,7 +137,7 @@ def changing_files(board: OrinNano) -> Files:
         ),
         "/sys/kernel/debug/nvmap/iovmm/clients": (
             "CLIENT PROCESS PID SIZE\n"
-            + (f"user jetgauge 4242 {gpu_kib}K\n" if gpu_kib else "")
+            + "".join(f"user jetgauge {pid} {_KIB_A_LOAD}K\n" for pid in board.users[:8])
             + f"total {gpu_kib}K"
         ),
     }

@@ -16,7 +16,7 @@ CORES = 6
 
 _LOAD_WINDOW_SECONDS = 0.2
 _MEMORY_LAG_SECONDS = 1.3
-_POWER_LAG_SECONDS = 0.4
+POWER_LAG_SECONDS = 0.43
 _HEAT_LAG_SECONDS = 25.0
 _BACKGROUND_TRAFFIC = 0.004  # the display and the CPU
 _IDLE_CELSIUS, _CELSIUS_PER_WATT = 46.0, 1.25
@@ -37,6 +37,7 @@ class OrinNano:
         self.gpu_rail_watts, self.soc_rail_watts = 0.55, 1.4
         self.celsius = _IDLE_CELSIUS
         self.working = False
+        self.users: list[int] = []  # process ids
         self.cpu_busy_seconds = [0.0] * CORES
         self._window: deque[tuple[float, float]] = deque([(_LOAD_WINDOW_SECONDS, 0.0)])
 
@@ -59,8 +60,8 @@ class OrinNano:
         stalled = max(memory_ratio - 0.45, 0)  # cores that wait for memory draw less
         gpu_watts = 0.55 + 11.0 * gpu_ratio * speed**2 * (1 - stalled)
         soc_watts = 1.15 + 1.2 * self.memory_hertz / MEMORY_STEPS_HERTZ[-1] + 4.6 * memory_ratio
-        self.gpu_rail_watts = _approach(self.gpu_rail_watts, gpu_watts, seconds, _POWER_LAG_SECONDS)
-        self.soc_rail_watts = _approach(self.soc_rail_watts, soc_watts, seconds, _POWER_LAG_SECONDS)
+        self.gpu_rail_watts = _approach(self.gpu_rail_watts, gpu_watts, seconds, POWER_LAG_SECONDS)
+        self.soc_rail_watts = _approach(self.soc_rail_watts, soc_watts, seconds, POWER_LAG_SECONDS)
         celsius = _IDLE_CELSIUS + _CELSIUS_PER_WATT * (self.input_watts - _IDLE_WATTS)
         self.celsius = _approach(self.celsius, celsius, seconds, _HEAT_LAG_SECONDS)
         for core in range(CORES):

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import itertools
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Iterator, NamedTuple, Sequence
 
 import numpy as np
 
 from jetgauge.diagnosis.bottleneck import SATURATED_FROM
-from jetgauge.model.trace import SIMULATED_SUFFIX, Quantity, Trace
-from jetgauge.runs.saved import with_provenance
+from jetgauge.model import quantities as q
+from jetgauge.model.trace import Trace
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import printable
 from jetgauge.traces.logs.cells import LARGEST_BYTES, SPLIT_IT, Block, read_blocks
@@ -30,7 +29,6 @@ class Hints(NamedTuple):
     interval_seconds: float | None = None
     max_clock_hertz: float | None = None
     header: str | None = None  # column names with commas between them
-    platform: str | None = None
 
 
 def read_log(path: Path, hints: Hints = Hints()) -> list[Trace]:  # noqa: B008 (a tuple is immutable)
@@ -41,14 +39,14 @@ def read_log(path: Path, hints: Hints = Hints()) -> list[Trace]:  # noqa: B008 (
             raise JetgaugeError(f"It is past the limit of 4 GiB. {SPLIT_IT}")
         source = 0 if piped else path
         with open(source, encoding="utf-8-sig", errors="replace", closefd=not piped) as file:
-            traces = _read(read_blocks(file), path, hints)
+            traces = _read(read_blocks(file), hints)
     except (OSError, JetgaugeError) as error:
         cause = f"{error.strerror}." if isinstance(error, OSError) else error
         raise JetgaugeError(f"Cannot read {printable(str(path))}: {cause}") from error
     return [_completed(trace, hints) for trace in traces]
 
 
-def _read(blocks: Iterator[Block], path: Path, hints: Hints) -> list[Trace]:
+def _read(blocks: Iterator[Block], hints: Hints) -> list[Trace]:
     first = next(blocks, Block([], False))
     if is_tegrastats(first.lines):
         return [read_tegrastats(itertools.chain([first], blocks), hints.interval_seconds)]
@@ -62,7 +60,7 @@ def _read(blocks: Iterator[Block], path: Path, hints: Hints) -> list[Trace]:
         raise JetgaugeError(_why_unknown(first.lines, hints))
     blocks = itertools.chain([first], blocks)
     if LAB_KEYS.intersection(header.keys):
-        return [with_provenance(read_gpu_metrics(blocks, header, hints.interval_seconds), path)]
+        return [read_gpu_metrics(blocks, header, hints.interval_seconds)]
     return read_nvidia_smi(blocks, header, hints.interval_seconds)
 
 
@@ -93,25 +91,23 @@ def _completed(trace: Trace, hints: Hints) -> Trace:
     }
     if not trace.series:
         raise JetgaugeError("The log has rows, but no figure in any of them.")
-    _complete_ceiling(trace, hints.max_clock_hertz)
-    if hints.platform is None:
-        return trace
-    return replace(trace, platform=printable(hints.platform) + (SIMULATED_SUFFIX if trace.simulated else ""))
+    complete_ceiling(trace, hints.max_clock_hertz)
+    return trace
 
 
-def _complete_ceiling(trace: Trace, given_hertz: float | None) -> None:
-    clock = trace[Quantity.GPU_FREQUENCY]
+def complete_ceiling(trace: Trace, given_hertz: float | None) -> None:
+    clock = trace[q.GPU_FREQUENCY]
     fastest = float(np.fmax.reduce(clock))
-    if Quantity.GPU_FREQUENCY_MAX in trace.series:
+    if q.GPU_FREQUENCY_MAX in trace.series:
         if given_hertz:
             trace.notes.append("The log has its own maximum clock, so --max-clock was not used.")
     elif given_hertz:
         if fastest > 1.02 * given_hertz:
             raise JetgaugeError(f"The log reaches {fastest / 1e6:.0f} MHz. --max-clock cannot be below that.")
-        trace.series[Quantity.GPU_FREQUENCY_MAX] = np.full(len(trace), given_hertz)
-    elif ((clock >= 0.97 * fastest) & (trace[Quantity.GPU_UTILIZATION] >= SATURATED_FROM)).sum() >= 3:
+        trace.series[q.GPU_FREQUENCY_MAX] = np.full(len(trace), given_hertz)
+    elif ((clock >= 0.97 * fastest) & (trace[q.GPU_UTILIZATION] >= SATURATED_FROM)).sum() >= 3:
         # A saturated GPU is raised to its ceiling. The fastest clock of a lighter load says nothing.
-        trace.series[Quantity.GPU_FREQUENCY_MAX] = np.full(len(trace), fastest)
+        trace.series[q.GPU_FREQUENCY_MAX] = np.full(len(trace), fastest)
         trace.notes.append(
             f"The log has no maximum clock. It is assumed to be {fastest / 1e6:.0f} MHz, "
             "which the GPU reached under full load. If it is not, give --max-clock."

@@ -10,13 +10,12 @@ from typing import Sequence
 
 import numpy as np
 
-from jetgauge.model.trace import Values
+from jetgauge.model.trace import Values, row_lengths, without_gaps
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.traces.logs.cells import CellError, Converter, is_unknown
 
 DEFAULT_INTERVAL_SECONDS = 1.0  # tegrastats' and the lab's
 _CLOCK_SET_SECONDS = 365 * 86400  # a board with no battery starts in 1970, until it finds a time server
-_ROWS_A_KNOT = 20
 
 _STAMP = re.compile(r"(.*?\d:\d\d):(\d\d(?:[.,]\d+)?)(.*)")
 _MINUTES_AND_SECONDS = re.compile(r"(\d\d):(\d\d[.,]\d+)")  # how Excel saves a time with a fraction
@@ -85,10 +84,17 @@ def _minute(text: str, form: str) -> float:
     return math.nan
 
 
-def elapsed(
+def timed_rows(
+    stamps: Values, interval_seconds: float | None, notes: list[str], *, whole_seconds: bool
+) -> tuple[Values, Values]:
+    """When each row begins, and its length. `whole_seconds` says that the stamps were rounded down."""
+    times = _elapsed(stamps, interval_seconds, notes, whole_seconds=whole_seconds).round(6)
+    return times, row_lengths(times, interval_seconds or DEFAULT_INTERVAL_SECONDS).round(6)
+
+
+def _elapsed(
     stamps: Values, interval_seconds: float | None, notes: list[str], *, whole_seconds: bool
 ) -> Values:
-    """Ascending seconds from the first row. `whole_seconds` says that the stamps were rounded down."""
     steps = np.diff(stamps)
     if len(stamps) == 1:
         return np.zeros(1)
@@ -103,7 +109,7 @@ def elapsed(
     if interval_seconds is not None:
         notes.append("The log has its own times, so --interval was not used.")
     usual = float(np.median(steps[steps > 0]))
-    if usual < 0.001:
+    if usual < 0.0009:  # a millisecond, less what Unix times lose of it
         raise JetgaugeError(
             "Its rows are under 0.001 apart, so its times are not seconds. Format them as times."
         )
@@ -121,18 +127,30 @@ def _spread(times: Values, resolution: float) -> Values:
     """Rows that share a stamp take equal parts of the time that it stands for."""
     firsts = np.flatnonzero(np.diff(times, prepend=-1))
     counts = np.diff(firsts, append=len(times))
-    slots = np.maximum(counts, np.median(counts))
     spans = np.minimum(np.diff(times[firsts], append=np.inf), resolution)
+    slots = counts.copy()
+    if len(counts) > 1:  # the log began partway through its first stamp, and ended partway through its last
+        slots[[0, -1]] = counts[:2].max(), counts[-2:].max()
     ranks = np.arange(len(times), dtype=np.float64) - np.repeat(firsts, counts)
-    ranks[: counts[0]] += slots[0] - counts[0]  # the log began partway through its first stamp
+    ranks[: counts[0]] += slots[0] - counts[0]
     spread: Values = times + ranks * np.repeat(spans / slots, counts)
     return spread - float(spread[0])
 
 
 def _evened(times: Values) -> Values:
-    """Undo the rounding: a logger that takes 1.02 s a line skips a stamp now and then, but no sample."""
-    steps = np.diff(times)
-    gaps = np.flatnonzero(steps > 1.5 * np.median(steps) + 1)
-    knots = np.unique(np.r_[0 : len(times) : _ROWS_A_KNOT, gaps, gaps + 1, len(times) - 1])
-    even: Values = np.interp(np.arange(len(times)), knots, times[knots])
-    return even
+    """Undo the rounding: a logger that takes 1.02 s a line skips a stamp now and then, but no sample.
+
+    Rows are spaced evenly over each stretch in which that moves none of them by a second.
+    """
+    rows, steps = np.arange(len(times)), np.diff(times)
+    gaps = np.flatnonzero(steps > 1.5 * without_gaps(steps) + 1)
+    knots = np.unique(np.r_[0, gaps, gaps + 1, len(times) - 1])
+    while True:
+        even: Values = np.interp(rows, knots, times[knots])
+        errors = np.abs(even - times)[:-1]
+        worst = np.maximum.reduceat(errors, knots[:-1])
+        if worst.max() < 1:
+            return even
+        bends = np.flatnonzero((errors >= 1) & (errors == np.repeat(worst, np.diff(knots))))
+        middles = (knots[:-1] + knots[1:])[worst >= 1] // 2  # so that this ends soon, whatever the log
+        knots = np.unique(np.r_[knots, bends, middles])

@@ -9,14 +9,15 @@ from typing import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from jetgauge.model import columns
-from jetgauge.model.trace import Quantity, Trace, Values
+from jetgauge.model import quantities as q
+from jetgauge.model.quantities import Quantity
+from jetgauge.model.trace import Subject, Trace, Values
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.traces.logs.cells import Block, CellError, is_unknown
-from jetgauge.traces.logs.clock import elapsed
+from jetgauge.traces.logs.clock import timed_rows
 from jetgauge.traces.logs.table import TIME, Field, Header, Table, key_of, read_table
 
-LAB_KEYS = {key_of(header) for header in columns.LAB_HEADERS} - {TIME}
+LAB_KEYS = {key_of(header) for header in q.LAB_HEADERS} - {TIME}
 
 
 def _field(unit: str) -> Field:
@@ -34,7 +35,7 @@ def _reasons(*reasons: str) -> str:
     return " ".join(f"clocks_{kind}_reasons.{reason}" for kind in ("event", "throttle") for reason in reasons)
 
 
-_SHARE = key_of(columns.FREQUENCY_SHARE_HEADER)
+_SHARE = key_of(q.FREQUENCY_SHARE_HEADER)
 _FASTEST_MHZ = 20_000
 _YEAR_2001 = 1e9  # in Unix seconds
 
@@ -52,42 +53,53 @@ _PERCENT, _MHZ, _MIB, _WATTS = (
 )
 
 
-_FIELDS = {_SHARE: Field("%"), **{key_of(column.header): _field(column.unit) for column in columns.COLUMNS}}
+_LENGTH = key_of(q.LENGTH_HEADER)
+_COLUMNS = {key_of(str(quantity.header)): quantity for quantity in q.COLUMNS}
+_FIELDS = {
+    _SHARE: Field("%"),
+    _LENGTH: Field("s"),
+    **{key: _field(quantity.unit.symbol) for key, quantity in _COLUMNS.items()},
+}
 
 
 def read_gpu_metrics(blocks: Iterable[Block], header: Header, interval_seconds: float | None) -> Trace:
-    table = read_table(blocks, header, _FIELDS, [key_of(column.header) for column in columns.TEXT_COLUMNS])
+    table = read_table(blocks, header, _FIELDS, map(key_of, q.TEXT_HEADERS))
     series = {
-        column.quantity: table.numbers.pop(key) / column.scale
-        for column in columns.COLUMNS
-        if (key := key_of(column.header)) in table.numbers
+        quantity: table.numbers.pop(key) / quantity.unit.scale
+        for key, quantity in _COLUMNS.items()
+        if key in table.numbers
     }
     stamps = table.numbers[TIME]
     if stamps[0] > 1000 * _YEAR_2001:
         stamps = stamps / 1000  # Unix milliseconds
-    times = elapsed(stamps, interval_seconds, table.notes, whole_seconds=table.whole_seconds)
-    trace = Trace(times, series, notes=table.notes)
-    for column in columns.TEXT_COLUMNS:
-        if text := table.first_text(key_of(column.header)):
-            setattr(trace, column.attribute, text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text)
-    if Quantity.GPU_FREQUENCY in series:
+    times, lengths = timed_rows(stamps, interval_seconds, table.notes, whole_seconds=table.whole_seconds)
+    if _LENGTH in table.numbers:
+        stated = np.minimum(table.numbers[_LENGTH], np.diff(times, append=np.inf))
+        lengths = np.where(stated > 0, stated.round(6), lengths)
+    trace = Trace(times, lengths, series, notes=table.notes)
+    for name, attribute in q.TEXT_HEADERS.items():
+        if text := table.first_text(key_of(name)):
+            setattr(trace.subject, attribute, text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text)
+    if q.GPU_FREQUENCY in series:
         _mend_clock(trace)
-        if _SHARE in table.numbers and np.isnan(trace[Quantity.GPU_FREQUENCY_MAX]).all():
-            series[Quantity.GPU_FREQUENCY_MAX] = _ceiling(
-                trace[Quantity.GPU_FREQUENCY], table.numbers[_SHARE]
-            )
+        ceilings = trace[q.GPU_FREQUENCY_MAX]
+        if _SHARE in table.numbers and np.isnan(ceilings).all():
+            ceilings = _ceiling(trace[q.GPU_FREQUENCY], table.numbers[_SHARE])
+        # Release 0.1, whose files have no lengths, wrote the ceiling as heat had lowered it.
+        is_hot = (trace[q.THERMAL_THROTTLED] > 0) & (_LENGTH not in table.numbers)
+        series[q.GPU_FREQUENCY_MAX] = np.where(is_hot, np.fmax.accumulate(ceilings), ceilings)
     return trace
 
 
 def _mend_clock(trace: Trace) -> None:
     """Scripts that copy the clock from jtop or the kernel get kHz or Hz, and some write 0 for unknown."""
-    hertz = trace[Quantity.GPU_FREQUENCY]
+    hertz = trace[q.GPU_FREQUENCY]
     fastest_mhz = np.fmax.reduce(hertz) / 1e6
     if fastest_mhz > _FASTEST_MHZ:
         unit, factor = ("kHz", 1e3) if fastest_mhz < 1000 * _FASTEST_MHZ else ("Hz", 1e6)
         trace.notes.append(f"The clock is too large to be in MHz, and was read as {unit}.")
         hertz /= factor
-    hertz[(hertz == 0) & (trace[Quantity.GPU_UTILIZATION] > 0)] = np.nan
+    hertz[(hertz == 0) & (trace[q.GPU_UTILIZATION] > 0)] = np.nan
 
 
 def _ceiling(hertz: Values, percent: Values) -> Values:
@@ -103,19 +115,19 @@ def _ceiling(hertz: Values, percent: Values) -> Values:
 
 # Each quantity comes from the first of its columns that has a value in the row.
 _SOURCES = {
-    Quantity.GPU_UTILIZATION: ("utilization.gpu", *_PERCENT),
-    Quantity.MEMORY_BUSY: ("utilization.memory", *_PERCENT),
-    Quantity.GPU_FREQUENCY: ("clocks.current.sm clocks.sm clocks.current.graphics clocks.gr", *_MHZ),
-    Quantity.GPU_FREQUENCY_MAX: ("clocks.max.sm clocks.max.graphics clocks.max.gr", *_MHZ),
-    Quantity.MEMORY_FREQUENCY: ("clocks.current.memory clocks.mem", *_MHZ),
-    Quantity.MEMORY_FREQUENCY_MAX: ("clocks.max.memory clocks.max.mem", *_MHZ),
-    Quantity.MEMORY_USED: ("memory.used", *_MIB),
-    Quantity.MEMORY_TOTAL: ("memory.total", *_MIB),
-    Quantity.POWER: ("power.draw power.draw.average power.draw.instant", *_WATTS),
-    Quantity.POWER_LIMIT: ("enforced.power.limit power.limit", *_WATTS),
-    Quantity.TEMPERATURE: ("temperature.gpu", Field("°C", least=-100), 1),
-    Quantity.POWER_THROTTLED: (_reasons("sw_power_cap"), Field(parse=_active), 1),
-    Quantity.THERMAL_THROTTLED: (
+    q.GPU_UTILIZATION: ("utilization.gpu", *_PERCENT),
+    q.MEMORY_BUSY: ("utilization.memory", *_PERCENT),
+    q.GPU_FREQUENCY: ("clocks.current.sm clocks.sm clocks.current.graphics clocks.gr", *_MHZ),
+    q.GPU_FREQUENCY_MAX: ("clocks.max.sm clocks.max.graphics clocks.max.gr", *_MHZ),
+    q.MEMORY_FREQUENCY: ("clocks.current.memory clocks.mem", *_MHZ),
+    q.MEMORY_FREQUENCY_MAX: ("clocks.max.memory clocks.max.mem", *_MHZ),
+    q.MEMORY_USED: ("memory.used", *_MIB),
+    q.MEMORY_TOTAL: ("memory.total", *_MIB),
+    q.POWER: ("power.draw power.draw.average power.draw.instant", *_WATTS),
+    q.POWER_LIMIT: ("enforced.power.limit power.limit", *_WATTS),
+    q.TEMPERATURE: ("temperature.gpu", Field("°C", least=-100), 1),
+    q.POWER_THROTTLED: (_reasons("sw_power_cap"), Field(parse=_active), 1),
+    q.THERMAL_THROTTLED: (
         _reasons("sw_thermal_slowdown", "hw_thermal_slowdown"),
         Field(parse=_active),
         1,
@@ -192,8 +204,10 @@ def _trace(table: Table, rows: NDArray[np.intp], label: str, interval_seconds: f
             )
     name = next(filter(None, (table.first_text(key, rows[0]) for key in _NAMES)), None)
     if name and _INTEGRATED.search(name):
-        series.pop(Quantity.MEMORY_BUSY, None)
+        series.pop(q.MEMORY_BUSY, None)
     notes = list(table.notes)
-    times = elapsed(table.numbers[TIME][rows], interval_seconds, notes, whole_seconds=table.whole_seconds)
-    platform = name or "NVIDIA GPU (nvidia-smi log)"
-    return Trace(times, series, platform=platform, gpu_name=name, origin=f"GPU {label}", notes=notes)
+    times, lengths = timed_rows(
+        table.numbers[TIME][rows], interval_seconds, notes, whole_seconds=table.whole_seconds
+    )
+    subject = Subject(name or "NVIDIA GPU (nvidia-smi log)", gpu=label, gpu_name=name)
+    return Trace(times, lengths, series, subject, notes=notes)

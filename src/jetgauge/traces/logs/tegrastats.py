@@ -10,12 +10,14 @@ from typing import Iterable, Pattern, Sequence
 import numpy as np
 
 from jetgauge.diagnosis.bottleneck import SATURATED_FROM
-from jetgauge.diagnosis.limits import CAPPED_BELOW
+from jetgauge.model import quantities as q
 from jetgauge.model.modules import MODULES, total_rails
-from jetgauge.model.trace import Quantity, Trace, Values
+from jetgauge.model.quantities import Quantity
+from jetgauge.model.reading import is_capped
+from jetgauge.model.trace import Subject, Trace, Values
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.traces.logs.cells import Block, CellError, Converter
-from jetgauge.traces.logs.clock import DateColumn, elapsed
+from jetgauge.traces.logs.clock import DateColumn, timed_rows
 
 PLATFORM = "Jetson (tegrastats log)"
 
@@ -93,16 +95,16 @@ class _Reader:
         celsius = self._number(_field(_GPU_TEMPERATURE, lines))
         cpu_mean, cpu_busiest = _cores(_field(_CPU, lines))
         return {
-            Quantity.GPU_UTILIZATION: load,
-            Quantity.GPU_FREQUENCY: np.where((clock == 0) & (load > 0), np.nan, clock),  # 0 means gated
-            Quantity.CPU_UTILIZATION: cpu_mean,
-            Quantity.CPU_BUSIEST_CORE: cpu_busiest,
-            Quantity.MEMORY_USED: self._used(memory),
-            Quantity.MEMORY_TOTAL: self._total(memory),
-            Quantity.MEMORY_BANDWIDTH: self._load(emc),
-            Quantity.MEMORY_FREQUENCY: self._clock(emc),
-            Quantity.TEMPERATURE: np.where(celsius == _OFFLINE_CELSIUS, np.nan, celsius),
-            Quantity.POWER: self._watts(lines),
+            q.GPU_UTILIZATION: load,
+            q.GPU_FREQUENCY: np.where((clock == 0) & (load > 0), np.nan, clock),  # 0 means gated
+            q.CPU_UTILIZATION: cpu_mean,
+            q.CPU_BUSIEST_CORE: cpu_busiest,
+            q.MEMORY_USED: self._used(memory),
+            q.MEMORY_TOTAL: self._total(memory),
+            q.MEMORY_BANDWIDTH: self._load(emc),
+            q.MEMORY_FREQUENCY: self._clock(emc),
+            q.TEMPERATURE: np.where(celsius == _OFFLINE_CELSIUS, np.nan, celsius),
+            q.POWER: self._watts(lines),
         }
 
     def _watts(self, lines: Sequence[str]) -> Values:
@@ -126,7 +128,7 @@ class _Reader:
             )
         if self._skipped:
             notes.append(f"Lines that are not from tegrastats, and were left out: {self._skipped}.")
-        if np.isnan(series[Quantity.MEMORY_BANDWIDTH]).mean() > 0.1:
+        if np.isnan(series[q.MEMORY_BANDWIDTH]).mean() > 0.1:
             notes.append(
                 "Memory bandwidth is unknown where EMC_FREQ is absent, or is a false `0%` with no clock, "
                 "as it is without root. Run `sudo tegrastats`."
@@ -142,8 +144,8 @@ class _Reader:
         if len(stamps) / 2 < len(dated) < len(stamps):  # a damaged line has lost its stamp
             stamps = np.interp(np.arange(len(stamps)), dated, stamps[dated])
         stamps = np.floor(stamps) if whole_seconds else stamps
-        times = elapsed(stamps, interval_seconds, notes, whole_seconds=whole_seconds)
-        return Trace(times, series, platform=PLATFORM, notes=notes)
+        times, lengths = timed_rows(stamps, interval_seconds, notes, whole_seconds=whole_seconds)
+        return Trace(times, lengths, series, Subject(PLATFORM), notes=notes)
 
 
 def _field(pattern: Pattern[str], lines: Sequence[str]) -> list[str]:
@@ -159,14 +161,14 @@ def _added_seconds(head: str) -> float:
 
 def _slow_orin_notes(series: dict[Quantity, Values]) -> list[str]:
     """A log names neither the module nor its mode, but some clocks are too slow for any Orin."""
-    saturated = series[Quantity.GPU_UTILIZATION] >= SATURATED_FROM
+    saturated = series[q.GPU_UTILIZATION] >= SATURATED_FROM
     slow = []
     for name, quantity, rated_mhz in (
-        ("GPU", Quantity.GPU_FREQUENCY, min(module.gpu_mhz for module in _ORINS)),
-        ("memory", Quantity.MEMORY_FREQUENCY, min(module.memory_mhz for module in _ORINS)),
+        ("GPU", q.GPU_FREQUENCY, min(module.gpu_mhz for module in _ORINS)),
+        ("memory", q.MEMORY_FREQUENCY, min(module.memory_mhz for module in _ORINS)),
     ):
         mhz = np.fmax.reduce(series[quantity], initial=0) / 1e6
-        if saturated.sum() >= 5 and 0 < mhz < CAPPED_BELOW * rated_mhz:
+        if saturated.sum() >= 5 and is_capped(mhz, rated_mhz):
             slow.append(
                 f"The {name} clock never passed {mhz:.0f} MHz; every Orin is rated for {rated_mhz:.0f}."
             )

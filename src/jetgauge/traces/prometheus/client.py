@@ -12,18 +12,20 @@ import msgspec
 import numpy as np
 
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.traces.prometheus.connection import Access, Connection, TooMuchError
+from jetgauge.traces.prometheus.connection import ANSWER_SECONDS, Access, Connection, TooMuchError
 from jetgauge.traces.scrapes import Series, joined
 
 Labels = Dict[str, str]
 Matrix = List[Tuple[Labels, Series]]
 
 WINDOW_SECONDS = 7200.0  # how much is asked for at once
+LOOKBACK_SECONDS = 300.0  # reaches the scrape before a window at any interval that Prometheus advises
 # Series are listed over no more than this: Mimir refuses a longer time, or silently answers for only its end.
 LISTING_SECONDS = 30 * 86400.0
 _ALL_TIME_SECONDS = 10 * 365 * 86400.0
 _MOST_POINTS = 10_000  # of a range query; servers refuse 11,000
 _WINDOWS_WORTH_SKIPPING = 4
+_CLOCK_SECONDS = 15.0  # for a server to tell the time, which is every export's first question
 _NUMBERS = msgspec.json.Decoder(List[Optional[float]])
 
 _T = TypeVar("_T")
@@ -146,7 +148,7 @@ class Prometheus:
         return self._ask(List[Labels], "series", {"match[]": selector, **times})
 
     def _clock(self) -> tuple[float, float]:
-        found = self._ask(_Result, "query", {"query": "vector(time())"}).result
+        found = self._ask(_Result, "query", {"query": "vector(time())"}, _CLOCK_SECONDS).result
         if not found or found[0].value is None:
             raise JetgaugeError(f"{self.url} did not tell its time. Check that it is a Prometheus server.")
         return found[0].value[0], self._number(found[0].value[1])
@@ -158,8 +160,10 @@ class Prometheus:
         except (ValueError, msgspec.DecodeError) as error:
             raise self._malformed(error) from error
 
-    def _ask(self, shape: type[_T], endpoint: str, parameters: dict[str, str]) -> _T:
-        data = self._connection.get(endpoint, parameters)
+    def _ask(
+        self, shape: type[_T], endpoint: str, parameters: dict[str, str], seconds: float = ANSWER_SECONDS
+    ) -> _T:
+        data = self._connection.get(endpoint, parameters, seconds)
         try:
             return msgspec.json.decode(data, type=shape)
         except (ValueError, msgspec.DecodeError) as error:

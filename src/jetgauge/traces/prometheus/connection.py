@@ -13,11 +13,12 @@ from urllib.parse import unquote
 import msgspec
 import urllib3
 
+from jetgauge.sources.remote import TimedResponse
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import printable
 
 MOST_RESPONSE_BYTES = 64 * 2**20
-_TIMEOUT = urllib3.Timeout(connect=10, read=130)  # the server's own limit is two minutes by default
+ANSWER_SECONDS = 130.0  # for the whole of one; the server's own limit is two minutes by default
 _PASTED_PAGE = re.compile(r"/(api/v1(/.*)?|(classic/)?graph|query|targets|alerts|rules|status|vmui)$")
 _TOO_MUCH = re.compile(r"too many samples|maxSamples|exceeded the (maximum|limit)|timed out|timeout", re.I)
 _TOO_LONG = "time range exceeds the limit"  # Mimir's and Cortex's words, with any status
@@ -49,6 +50,23 @@ class _Envelope(msgspec.Struct):
     is_partial: bool = msgspec.field(default=False, name="isPartial")  # a VictoriaMetrics cluster's
 
 
+class _Plain(urllib3.HTTPConnectionPool):
+    class ConnectionCls(urllib3.connection.HTTPConnection):
+        response_class = TimedResponse
+
+
+class _Secure(urllib3.HTTPSConnectionPool):
+    class ConnectionCls(urllib3.connection.HTTPSConnection):
+        response_class = TimedResponse
+
+
+class _RetryOnce(urllib3.Retry):
+    """For a kept-alive connection that the server has closed, but not for an answer that took too long."""
+
+    def _is_read_error(self, err: Exception) -> bool:
+        return isinstance(err, urllib3.exceptions.ProtocolError)
+
+
 class Connection:
     def __init__(self, access: Access) -> None:
         address = _parse(access.url)
@@ -67,8 +85,11 @@ class Connection:
             via = _parse(proxy)
             login = urllib3.make_headers(proxy_basic_auth=unquote(via.auth or "") or None)
             self._pool = urllib3.ProxyManager(via.url, proxy_headers=login, maxsize=4, ssl_context=context)
+        self._pool.pool_classes_by_scheme = {"http": _Plain, "https": _Secure}
 
-    def get(self, endpoint: str, parameters: Mapping[str, str]) -> msgspec.Raw:
+    def get(
+        self, endpoint: str, parameters: Mapping[str, str], seconds: float = ANSWER_SECONDS
+    ) -> msgspec.Raw:
         """The `data` of a successful answer."""
         try:
             response = self._pool.request(
@@ -76,16 +97,20 @@ class Connection:
                 f"{self.url}/api/v1/{endpoint}",
                 fields={**parameters, "partial_response": "false"},  # Thanos would leave out a dead store
                 headers=self._headers,
-                timeout=_TIMEOUT,
-                # One retry covers a kept-alive connection that the server has closed. No redirect is
-                # followed, because credentials and tenant headers would go with it.
-                retries=urllib3.Retry(connect=0, read=1, other=0, respect_retry_after_header=False),
-                redirect=False,
+                timeout=urllib3.Timeout(connect=10, read=seconds),
+                retries=_RetryOnce(connect=0, read=1, other=0, respect_retry_after_header=False),
+                redirect=False,  # credentials and tenant headers would go with it
                 preload_content=False,
             )
             body = self._read(response)
         except urllib3.exceptions.HTTPError as error:
-            raise JetgaugeError(self._unreachable(getattr(error, "reason", None) or error)) from error
+            cause = getattr(error, "reason", None) or error
+            if isinstance(cause, urllib3.exceptions.ReadTimeoutError):
+                raise JetgaugeError(
+                    f"{self.url} did not finish its answer in {seconds:g} s.",
+                    "Check the server, and the network to it.",
+                ) from error
+            raise JetgaugeError(self._unreachable(cause)) from error
         try:
             answer = msgspec.json.decode(body, type=_Envelope)
         except (msgspec.DecodeError, UnicodeError, RecursionError):

@@ -12,58 +12,66 @@ from jetgauge.model.metrics import BY_SHORT_NAME, PREFIX
 from jetgauge.model.trace import Trace, Values, row_spacing
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import printable
-from jetgauge.traces.prometheus.client import WINDOW_SECONDS, Labels, Matrix, Prometheus
-from jetgauge.traces.prometheus.targets import GPU_METRICS, Target, host_of
-from jetgauge.traces.quantities import ALL_METRICS, INFO_METRICS, LAB_METRICS
-from jetgauge.traces.resampler import Rows, assemble, build_rows
-from jetgauge.traces.scrapes import Key, Samples, Scrapes, Series, joined
+from jetgauge.traces.prometheus.client import LOOKBACK_SECONDS, WINDOW_SECONDS, Labels, Matrix, Prometheus
+from jetgauge.traces.prometheus.targets import Target, host_of
+from jetgauge.traces.resampler import JITTER, METRICS, Rows, assemble, build_rows, mixes_two_boards
+from jetgauge.traces.scrapes import GPU_METRICS, Key, Samples, Scrapes, Series, joined
 
 MOST_ROWS = 2_000_000  # a little over three weeks of 1 s rows
-LOOKBACK_SECONDS = 300.0  # reaches the scrape before a window at any interval that Prometheus advises
+_CARRIED_SCRAPES = 20  # from one window into the next
 _FEWEST_SCRAPES = 6  # that tell an interval from a gap
 
 MOST_SERIES = 64  # of one query
 
 
 def fetch_trace(
-    prometheus: Prometheus, target: Target, start: float, end: float, step: float | None, *, all_columns: bool
+    prometheus: Prometheus, target: Target, start: float, end: float, step: float | None
 ) -> Trace:
-    wanted = target.selector([*(ALL_METRICS if all_columns else LAB_METRICS), *INFO_METRICS])
+    wanted = target.selector(METRICS)
     size = step * math.ceil(WINDOW_SECONDS / step) if step else WINDOW_SECONDS  # no row lies in two windows
     windows = list(prometheus.windows(target.selector(GPU_METRICS), start, end, size))
 
-    def fetch(window: tuple[float, float]) -> tuple[Rows, list[Key]]:
-        until = window[1] + (LOOKBACK_SECONDS if step else 0)  # the last row's end lies between two scrapes
-        samples = _samples(prometheus.raw(wanted, window[0] - LOOKBACK_SECONDS, until), target)
-        info = {
-            key: samples.pop(key).between(*window).times for key in list(samples) if key[0] in INFO_METRICS
-        }
-        in_order = sorted((key for key in info if len(info[key])), key=lambda key: info[key][0])
-        return build_rows(_scrapes(samples, *window), target.gpu, *window, step), in_order
+    def fetch(window: tuple[float, float]) -> Samples:
+        return _samples(
+            prometheus.raw(wanted, window[0] - LOOKBACK_SECONDS, window[1] + LOOKBACK_SECONDS), target
+        )
 
-    parts, keys, count = [], [], 0
+    parts: list[Rows] = []
+    earlier: Samples = {}
     # The server prepares one window while this process reads another. Unlike an executor, this pool
     # does not make Ctrl-C wait for a request that hangs.
     with ThreadPool(2) as pool:
-        for rows, info_keys in pool.imap(fetch, windows):
-            parts.append(rows)
-            keys += info_keys
-            count += len(rows.ends)
-            _check_size(count + len(rows.ends) * (len(windows) - len(parts)), end - start)
-    return assemble(parts, keys, target.gpu)
+        for window, samples in zip(windows, pool.imap(fetch, windows)):
+            # An outage may have begun long before this window, and the counters reach across it.
+            samples = {
+                **earlier,
+                **{key: joined([earlier.get(key, each), each]) for key, each in samples.items()},
+            }
+            scrapes = Scrapes(samples, target.gpu)
+            if mixes_two_boards(scrapes, *window):
+                raise JetgaugeError(
+                    f"Two or more boards are stored as the instance {target.instance}: its counters jump "
+                    "back and forth, as no one exporter's can.",
+                    "Give each board an `instance` label of its own, and export a time after that.",
+                )
+            spacing = row_spacing(scrapes.times[slice(*np.searchsorted(scrapes.times, window))])
+            parts.append(build_rows(scrapes, start, end, step if is_coarser(step, spacing) else None, window))
+            kept_from = scrapes.times[scrapes.times <= window[1]][-_CARRIED_SCRAPES:].min(initial=window[1])
+            earlier = {key: each.between(kept_from - 0.5, window[1]) for key, each in samples.items()}
+            count = sum(len(part.begins) for part in parts)
+            _check_size(count + len(parts[-1].begins) * (len(windows) - len(parts)), end - start)
+    return assemble(parts, target.gpu)
 
 
-def newest_scrapes(prometheus: Prometheus, target: Target, end: float) -> Scrapes:
+def is_coarser(step: float | None, spacing: float | None) -> bool:
+    """Whether rows of this step are averages of scrapes, and not the scrapes themselves."""
+    return step is not None and step > (spacing or 0) * (1 + JITTER)
+
+
+def newest_scrapes(prometheus: Prometheus, target: Target, end: float) -> Values:
+    """The times of the last few."""
     matrix = prometheus.raw(target.selector(GPU_METRICS), end - LOOKBACK_SECONDS, end)
-    return _scrapes(_samples(matrix, target), end, end)
-
-
-def _scrapes(samples: Samples, start: float, end: float) -> Scrapes:
-    """With the scrape interval of this time, where the samples around it have another."""
-    scrapes = Scrapes(samples)
-    first, stop = np.searchsorted(scrapes.times, [start, end], side="right")
-    own = row_spacing(scrapes.times[max(min(first, stop - _FEWEST_SCRAPES), 0) : stop])
-    return Scrapes(samples, own) if own and not 0.7 < (scrapes.spacing or own) / own < 1.4 else scrapes
+    return Scrapes(_samples(matrix, target), target.gpu).times[-_FEWEST_SCRAPES:]
 
 
 def _check_size(rows: int, seconds: float) -> None:
@@ -94,7 +102,7 @@ def add_query_columns(
     """Add each expression's value at the end of each row. Series of other `known` boards are left out."""
     boards = {board.instance for board in known}
     step = trace.step_seconds or 1.0
-    ends = (trace.started_at or 0.0) + trace.times + step
+    ends = (trace.started_at or 0.0) + trace.ends
     # A little late, so that the row's own scrape is in sight even if it was not punctual.
     first = float(ends[0]) + min(step / 10, 0.1)
     points = round(float(ends[-1] - ends[0]) / step) + 1

@@ -11,14 +11,18 @@ import numpy as np
 
 from jetgauge.model.metrics import END_TIME, PHASE, PREFIX, START_TIME
 from jetgauge.model.trace import row_spacing
-from jetgauge.support.text import printable
+from jetgauge.support.text import natural_order, printable
 from jetgauge.support.times import show_span
-from jetgauge.traces.prometheus.client import Labels, Prometheus, selector, this_or_absent
-from jetgauge.traces.prometheus.history import LOOKBACK_SECONDS
-from jetgauge.traces.quantities import OBSERVED, SNAPSHOT
-from jetgauge.traces.scrapes import Series, joined
+from jetgauge.traces.prometheus.client import (
+    LOOKBACK_SECONDS,
+    WINDOW_SECONDS,
+    Labels,
+    Prometheus,
+    selector,
+    this_or_absent,
+)
+from jetgauge.traces.scrapes import GPU_METRICS, Series, joined
 
-GPU_METRICS = (OBSERVED, SNAPSHOT, "gpu_frequency_hertz")  # a GPU that has none of these makes no rows
 ANY_GPU = selector(PREFIX + name for name in GPU_METRICS)
 _RELABELLING_SECONDS = 120.0  # pieces further apart than this may be two boards at one address
 _MOST_LISTED = 50
@@ -75,7 +79,7 @@ def candidates(prometheus: Prometheus, start: float, end: float) -> list[Target]
         own = {name: value for name, value in sorted(labels.items()) if name not in ("__name__", "gpu")}
         gpu = labels.get("gpu", "0")
         found[(own.get("instance", ""), *(f"{k}={v}" for k, v in own.items()), gpu)] = Target([own], gpu)
-    return [found[key] for key in sorted(found, key=_natural_order)]
+    return [found[key] for key in sorted(found, key=lambda key: list(map(natural_order, key)))]
 
 
 def with_samples(prometheus: Prometheus, targets: Sequence[Target], start: float, end: float) -> list[Target]:
@@ -144,11 +148,6 @@ def listing(targets: Sequence[Target]) -> str:
     return "\n".join(lines + more)
 
 
-def _natural_order(key: Sequence[str]) -> list[str]:
-    """orin-2 comes before orin-10."""
-    return [re.sub(r"\d+", lambda digits: digits[0].zfill(12), part) for part in key]
-
-
 class LoadRun(NamedTuple):
     """By the times of the scrapes alone, because a board's own clock may be wrong."""
 
@@ -156,6 +155,8 @@ class LoadRun(NamedTuple):
     end: float
     profile: str
     running: bool
+    work_start: float | None  # no work was done before this; None if none was seen
+    spacing: float  # of its scrapes
 
 
 def latest_month(prometheus: Prometheus, now: float) -> tuple[float, float]:
@@ -194,16 +195,18 @@ def latest_run(
         series.times[0]
         for _, series in prometheus.raw(selector(END_TIME.name, generator), first - 0.001, last)
     ]
-    phases = prometheus.raw(selector(PHASE.name, generator), first - 0.001, first)
-    opening = phases[0][0] if phases else {}
+    phases = prometheus.raw(selector(PHASE.name, generator), first - 0.001, min(last, first + WINDOW_SECONDS))
+    opening = next((labels for labels, series in phases if series.times[0] == first), {})
+    working = [float(series.times[0]) for labels, series in phases if labels.get("workload") != "idle"]
     lead_in = 0.0 if opening.get("workload") == "idle" else _LEAD_IN_SECONDS
     running = not endings and now - last < 2 * spacing + 3
     end = float(min(endings)) if endings else last + spacing
     end += (
         spacing - 0.001
     )  # the board is scraped at other moments, and the row that holds the end belongs too
+    start, work_start = first - spacing - lead_in, min(working) - spacing if working else None
     return LoadRun(
-        first - spacing - lead_in, min(end, now) if running else end, opening.get("profile", ""), running
+        start, min(end, now) if running else end, opening.get("profile", ""), running, work_start, spacing
     )
 
 

@@ -10,7 +10,7 @@ import sys
 import termios
 import time
 import tty
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Callable, Iterator, Protocol
 
 from rich.console import Console, RenderableType
@@ -18,7 +18,8 @@ from rich.control import Control
 
 _PIPE_WIDTH = 200
 _KEYS = re.compile(r"\x1b[\[O][0-9;]*.|.", re.DOTALL)  # an escape sequence is one key
-_ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
+SIGNALS = (signal.SIGQUIT, signal.SIGWINCH, signal.SIGTSTP)  # that a view needs besides the usual ones
+_PASSING = {signal.SIGWINCH, signal.SIGTSTP}
 
 
 class View(Protocol):
@@ -37,59 +38,42 @@ def is_interactive() -> bool:
 
 
 def print_once(page: Callable[[Console], RenderableType]) -> None:
-    console = _console(None if sys.stdout.isatty() else _PIPE_WIDTH)
+    console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
     with console.capture() as capture:
         console.print(page(console))
     print("\n".join(line.rstrip() for line in capture.get().splitlines()), flush=True)
 
 
-def watch(view: View, interval_seconds: float) -> None:
-    """Redraw at each interval, key and resize, until q or a signal to end."""
-    console = _console()
-    with _signals_as_bytes() as signals:
-        while True:
-            with _single_keys() as keyboard, console.screen() as screen:
-                next_tick, caught = time.monotonic(), b""
-                while signal.SIGTSTP not in caught:
-                    if (late := time.monotonic() - next_tick) >= 0:
-                        view.tick()
-                        next_tick += (late // interval_seconds + 1) * interval_seconds
-                    with console:  # one write, over the previous frame
-                        console.control(Control.home())
-                        screen.update(view.frame(console))
-                    wait = max(next_tick - time.monotonic(), 0)
-                    ready = select.select([signals, *keyboard], [], [], wait)[0]
-                    caught = os.read(signals, 64) if signals in ready else b""
-                    keys = _read_keys() if set(keyboard) & set(ready) else []
-                    if _ENDING.intersection(caught) or {"q", "Q"}.intersection(keys):
-                        return
-                    for key in keys:
-                        view.press(key)
-            os.kill(os.getpid(), signal.SIGSTOP)  # Ctrl-Z, now that the shell has its screen back
+def watch(view: View, interval_seconds: float, signals: int) -> None:
+    """Redraw at each interval, key and resize, until q or a signal to end.
 
-
-def _console(width: int | None = None) -> Console:
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    return Console(width=width)
+    `signals` is a descriptor that receives each signal's number, so that none interrupts a frame.
+    """
+    console = Console()
+    while True:
+        with _single_keys() as keyboard, console.screen() as screen:
+            next_tick, caught = time.monotonic(), b""
+            while signal.SIGTSTP not in caught:
+                if (late := time.monotonic() - next_tick) >= 0:
+                    view.tick()
+                    next_tick += (late // interval_seconds + 1) * interval_seconds
+                with console:  # one write, over the previous frame
+                    console.control(Control.home())
+                    screen.update(view.frame(console))
+                wait = max(next_tick - time.monotonic(), 0)
+                ready = select.select([signals, *keyboard], [], [], wait)[0]
+                caught = os.read(signals, 64) if signals in ready else b""
+                keys = _read_keys() if set(keyboard) & set(ready) else []
+                if set(caught) - _PASSING or {"q", "Q"}.intersection(keys):
+                    return
+                for key in keys:
+                    view.press(key)
+        os.kill(os.getpid(), signal.SIGSTOP)  # Ctrl-Z, now that the shell has its screen back
 
 
 def _read_keys() -> list[str]:
     typed = os.read(sys.stdin.fileno(), 1024).decode(errors="ignore")
     return _KEYS.findall(typed or "q")  # nothing at all: the terminal is gone
-
-
-@contextmanager
-def _signals_as_bytes() -> Iterator[int]:
-    """Yield a descriptor that receives each signal's number, so that none interrupts a frame."""
-    with ExitStack() as undo:
-        reader, writer = os.pipe()
-        undo.callback(os.close, reader)
-        undo.callback(os.close, writer)
-        os.set_blocking(writer, False)
-        undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer))
-        for number in (*_ENDING, signal.SIGWINCH, signal.SIGTSTP):
-            undo.callback(signal.signal, number, signal.signal(number, lambda *_: None))
-        yield reader
 
 
 @contextmanager

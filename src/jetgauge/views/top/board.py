@@ -13,11 +13,13 @@ from rich.rule import Rule
 from rich.table import Column, Table
 from rich.text import Text
 
-from jetgauge.model.gauges import Gauge, gauges_of
+from jetgauge.model.gauges import Gauge, gauges_of, scale_above
 from jetgauge.model.reading import Process, Reading
 from jetgauge.sources.tree import open_tree
+from jetgauge.support.text import joined, say
+from jetgauge.support.units import CELSIUS, MEBIBYTES, MEGAHERTZ, PERCENT, RPM, WATTS
 from jetgauge.views.top import drawing
-from jetgauge.views.top.drawing import UNKNOWN, fitted, joined, plain, say
+from jetgauge.views.top.drawing import UNKNOWN, fitted, plain
 from jetgauge.views.top.recent import Judgement, Recent
 
 _NAME_LENGTH = 15  # the kernel cuts a process's name there
@@ -71,8 +73,6 @@ class BoardView:
         self._reading = self._latest()
         missed = self._recent.add(self._reading)
         self._gauges = gauges_of(self._reading, self._recent.earlier)
-        if not self._reading.is_fresh:  # then the cause is the source's, whatever a gauge would suggest
-            self._gauges = [gauge._replace(detail="") for gauge in self._gauges]
         values = {gauge.label: gauge.value for gauge in self._gauges}
         for label in {*values, *self._history}:
             self._history[label].extend([*[None] * min(missed, _MOST_COLUMNS), values.get(label)])
@@ -111,7 +111,7 @@ class BoardView:
         self._judgements = self._judge()
         title = Text.assemble(plain(joined(self._reading.platform, _about(self._reading)), "bold"))
         gauges = [
-            Text.assemble(self._bar_line(gauge, 42, console), "  ", plain(gauge.detail))
+            Text.assemble(self._bar_line(gauge, 42, console), "  ", plain(joined(*gauge.details)))
             for gauge in self._gauges
         ]
         sensors = _sensors(self._reading, console.width)
@@ -121,8 +121,7 @@ class BoardView:
         return {index: self._recent.judge(index) for index in self._reading.gpus or ["0"]}
 
     def _full_scale(self, gauge: Gauge) -> float:
-        """With no limit to go by, the next multiple of 5 above anything seen."""
-        return gauge.full_scale or (max(filter(None, self._history[gauge.label]), default=0) // 5 + 1) * 5
+        return gauge.full_scale or scale_above(max(filter(None, self._history[gauge.label]), default=0))
 
     def _bar_line(self, gauge: Gauge, width: int, console: Console) -> Text:
         share = None if gauge.value is None else gauge.value / self._full_scale(gauge)
@@ -130,29 +129,29 @@ class BoardView:
         return Text.assemble(
             " ",
             fitted(plain(gauge.label, "bold"), _LABEL_WIDTH),
-            ((gauge.format(gauge.value) or UNKNOWN).rjust(_VALUE_WIDTH), f"bold {gauge.colour}"),
+            ((gauge.text or UNKNOWN).rjust(_VALUE_WIDTH), f"bold {_colour(gauge)}"),
             " ",
-            drawing.bar(share, bar_width, gauge.colour, ascii_only=console.options.ascii_only),
+            drawing.bar(share, bar_width, _colour(gauge), ascii_only=console.options.ascii_only),
         )
 
     def _charted(self, gauge: Gauge, rows: int, console: Console) -> Iterator[Text]:
         left = min(max(console.width // 3, 40), 56, console.width * 2 // 3)
         scale = self._full_scale(gauge)
-        detail = gauge.detail
+        detail = joined(*gauge.details)
         if gauge.value is not None and not gauge.full_scale:
-            detail = joined(detail, f"scale {gauge.format(scale)}")
+            detail = joined(detail, f"scale {gauge.label_of(scale)}")
         words = [self._bar_line(gauge, left, console), plain(f" {detail}", "dim")][:rows]
         shares = [None if value is None else value / scale for value in self._history[gauge.label]]
         chart = drawing.chart(
             shares, max(console.width - left - 3, 1), rows, ascii_only=console.options.ascii_only
         )
         for text, line in zip([*(Text() for _ in range(rows - len(words))), *words], chart):
-            yield Text.assemble(fitted(text, left), "  ", (line, gauge.colour), no_wrap=True)
+            yield Text.assemble(fitted(text, left), "  ", (line, _colour(gauge)), no_wrap=True)
 
     def _verdict(self) -> Iterator[Text]:
         for name, health in self._reading.sources.items():
             if not health.up:
-                yield Text.assemble(plain(f"No fresh data from {name}. {health.problem or ''}", "red"))
+                yield Text.assemble(plain(f"No fresh data from {name}. {health.message}", "red"))
         if not self._judgements:
             yield Text("Watching.", "dim")
         for index, judgement in self._judgements.items():
@@ -188,7 +187,7 @@ class BoardView:
         )
         for process in shown:
             owner = self._owners.of(process)
-            memory = drawing.size(process.gpu_memory_bytes) + (f" on {process.gpu}" if several else "")
+            memory = MEBIBYTES.brief(process.gpu_memory_bytes) + (f" on {process.gpu}" if several else "")
             cells = (
                 str(process.pid),
                 owner.user or UNKNOWN,
@@ -199,6 +198,10 @@ class BoardView:
             table.add_row(*map(plain, cells))
         hidden = len(processes) - len(shown)
         return Group(table, Text(f" and {hidden} more", "dim")) if hidden else table
+
+
+def _colour(gauge: Gauge) -> str:
+    return drawing.COLOURS.get(gauge.colour, gauge.colour)
 
 
 def _at_most(lines: list[Text], most: int) -> list[Text]:
@@ -222,21 +225,20 @@ def _sensors(reading: Reading, width: int) -> list[Text]:
     engines = reading.engines
     kinds = {
         "Cores": {
-            f"#{number}": "off" if cpu.online is False else drawing.percent(cpu.utilization_ratio).rjust(4)
+            f"#{number}": "off" if cpu.online is False else PERCENT.brief(cpu.utilization_ratio).rjust(4)
             for number, cpu in reading.cpus.items()
         },
         "Heat": {
-            **{name: drawing.celsius(sensor.celsius) for name, sensor in reading.temperatures.items()},
+            **{name: CELSIUS.brief(sensor.celsius) for name, sensor in reading.temperatures.items()},
             **{
-                name: drawing.rpm(fan.rpm) or drawing.percent(fan.pwm_ratio)
-                for name, fan in reading.fans.items()
+                name: RPM.brief(fan.rpm) or PERCENT.brief(fan.pwm_ratio) for name, fan in reading.fans.items()
             },
         },
-        "Rails": {name: drawing.watts(rail.watts) for name, rail in reading.rails.items()},
+        "Rails": {name: WATTS.brief(rail.watts) for name, rail in reading.rails.items()},
         "Engines": {
             name: "off"
             if engine.active is False
-            else drawing.percent(engine.utilization_ratio) or drawing.megahertz(engine.hertz)
+            else PERCENT.brief(engine.utilization_ratio) or MEGAHERTZ.brief(engine.hertz)
             for name, engine in engines.items()
         },
     }

@@ -1,41 +1,17 @@
-"""Figures, bars and charts as terminal text. An unknown figure is empty, never zero."""
+"""Bars, charts and safe text for the terminal."""
 
 from __future__ import annotations
 
-from typing import Callable, Optional, Sequence
+from typing import Sequence
 
 from rich.text import Text
 
 from jetgauge.support.text import printable
 
-Format = Callable[[Optional[float]], str]
-
 UNKNOWN = "-"
+# The terminal's colours for those of the gauges that it has no name for.
+COLOURS = {"purple": "magenta", "pink": "bright_blue", "teal": "cyan", "amber": "yellow"}
 VERDICT_COLOURS = {"gpu-bound": "green", "memory-bound": "magenta", "host-bound": "cyan"}
-
-
-def _unit(divisor: float, digits: int, symbol: str) -> Format:
-    return lambda value: "" if value is None else f"{value / divisor:.{digits}f}{symbol}"
-
-
-percent = _unit(0.01, 0, "%")
-megahertz = _unit(1e6, 0, " MHz")
-watts = _unit(1, 1, " W")
-celsius = _unit(1, 0, "°C")
-traffic = _unit(1e9, 1, " GB/s")
-rpm = _unit(1, 0, " rpm")
-
-
-def size(value: float | None) -> str:
-    return (_unit(2**20, 0, " MiB") if (value or 0) < 2**30 else _unit(2**30, 1, " GiB"))(value)
-
-
-def say(before: str, figure: str | None) -> str:
-    return before + figure if figure else ""
-
-
-def joined(*parts: str | None) -> str:
-    return ", ".join(filter(None, parts))
 
 
 def plain(text: str, style: str = "") -> Text:

@@ -14,10 +14,14 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from jetgauge.model import quantities as q
 from jetgauge.model.gauges import busy_share
 from jetgauge.model.metrics import BY_SHORT_NAME, PREFIX
 from jetgauge.sources.remote import RemoteSource
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.text import natural_order
+from jetgauge.support.ticker import Ticker
+from jetgauge.support.units import CELSIUS, MEGAHERTZ, PERCENT, WATTS
 from jetgauge.views.top import drawing
 from jetgauge.views.top.drawing import UNKNOWN, plain
 from jetgauge.views.top.recent import Recent
@@ -38,6 +42,7 @@ class Row(msgspec.Struct, omit_defaults=True):
 
     board: str
     platform: Optional[str] = None
+    simulated: bool = False
     power_mode: Optional[str] = None
     figures: Dict[str, float] = {}  # by the name of the metric that each comes from
     verdict: Optional[str] = None
@@ -47,19 +52,16 @@ class Row(msgspec.Struct, omit_defaults=True):
 
 BUSY = "gpu_utilization_ratio"
 # How a board's several series of a metric become one figure, by PromQL's name for it.
+_SHOWN = [each for each in q.QUANTITIES if each.live and each is not q.GPU_UTILIZATION]
 _FIGURES = {
-    "gpu_frequency_hertz": "min",
-    "gpu_frequency_max_hertz": "min",
-    "memory_used_bytes": "max",
-    "memory_total_bytes": "max",
-    "memory_bandwidth_utilization_ratio": "max",
-    "board_power_watts": "max",
-    "gpu_power_watts": "sum",
-    "temperature_celsius": "max",
+    **{
+        metric: {WATTS: "sum", MEGAHERTZ: "min"}.get(each.unit) or each.combine or "max"
+        for each in (*_SHOWN, q.GPU_FREQUENCY_MAX, q.MEMORY_TOTAL)
+        for metric in q.metrics_of([each])
+    },
     "thermal_throttled": "max",
     "source_up": "min",
 }
-_REDUCERS: dict[str, Callable[[Sequence[float]], float]] = {"min": min, "max": max, "sum": sum}
 
 
 class Poller:
@@ -69,7 +71,7 @@ class Poller:
         self._name, self._fetch, self._interval = name, fetch, interval_seconds
         self._answer: tuple[float, list[Row]] | None = None
         self.answered = threading.Event()
-        threading.Thread(target=self._run, name=f"top {name}", daemon=True).start()
+        Ticker(f"top {name}", self._poll).start()
 
     def rows(self) -> list[Row]:
         if self._answer is None:
@@ -79,16 +81,14 @@ class Poller:
             return [Row(self._name, problem=f"{self._name} has stopped answering.")]
         return rows
 
-    def _run(self) -> None:
-        while True:
-            began = time.monotonic()
-            try:
-                rows = self._fetch()
-            except JetgaugeError as error:
-                rows = [Row(self._name, problem=str(error))]
-            self._answer = time.monotonic(), rows
-            self.answered.set()
-            time.sleep(max(began + self._interval - time.monotonic(), 0))
+    def _poll(self) -> float:
+        try:
+            rows = self._fetch()
+        except JetgaugeError as error:
+            rows = [Row(self._name, problem=str(error))]
+        self._answer = time.monotonic(), rows
+        self.answered.set()
+        return self._interval
 
 
 def wait_for_answers(pollers: Sequence[Poller], seconds: float = 2 * _TIMEOUT_SECONDS) -> None:
@@ -108,10 +108,10 @@ def _poll_exporter(source: RemoteSource, interval_seconds: float) -> Poller:
     def fetch() -> list[Row]:
         reading = source.read()
         recent.add(reading)
-        row = Row(name, reading.platform, reading.board.power_mode)
+        row = Row(name, reading.platform, reading.board.simulated, reading.board.power_mode)
         for metric, reducer in _FIGURES.items():
             if values := [value for _, value in BY_SHORT_NAME[metric].samples(reading)]:
-                row.figures[metric] = _REDUCERS[reducer](values)
+                row.figures[metric] = q.COMBINE[reducer](values)
         earlier = recent.earlier.gpus if recent.earlier else {}
         shares = [busy_share(gpu, earlier.get(index)) for index, gpu in reading.gpus.items()]
         if known := [share for share in shares if share is not None]:
@@ -139,7 +139,7 @@ def prometheus_rows(prometheus: Prometheus) -> list[Row]:
     known = f'last_over_time({info}[1h]) or on (job, instance) up{{job="jetgauge"}}'
     for labels, _ in prometheus.instant(known):
         job, board = labels.get("job", ""), labels.get("instance", "")
-        rows[job, board] = Row(board, labels.get("platform"))
+        rows[job, board] = Row(board, labels.get("platform"), labels.get("simulated") == "true")
     if not rows:
         raise JetgaugeError(
             f"{prometheus.url} knows no jetgauge board from the last hour. Check its scrape configuration."
@@ -167,7 +167,7 @@ def prometheus_rows(prometheus: Prometheus) -> list[Row]:
 
 
 def _watts(row: Row) -> float | None:
-    return row.figures.get("board_power_watts", row.figures.get("gpu_power_watts"))
+    return next((row.figures[pick.metric] for pick in q.POWER.picks if pick.metric in row.figures), None)
 
 
 _ORDERS: dict[str, Callable[[Row], float | None]] = {
@@ -213,8 +213,7 @@ class TableView:
 
 
 def by_name(rows: Sequence[Row]) -> list[Row]:
-    """jetson-2 comes before jetson-10."""
-    return sorted(rows, key=lambda row: re.sub(r"\d+", lambda digits: digits[0].zfill(20), row.board))
+    return sorted(rows, key=lambda row: natural_order(row.board))
 
 
 def table(rows: Sequence[Row], console: Console) -> Table:
@@ -236,7 +235,7 @@ def table(rows: Sequence[Row], console: Console) -> Table:
         caption_justify="left",
     )
     for row, row_cells in zip(rows, cells):
-        if "PLATFORM" in left_out and (row.platform or "").endswith("(simulated)"):
+        if "PLATFORM" in left_out and row.simulated:
             row_cells["BOARD"].append("*")
             drawn.caption = "* simulated"
         drawn.add_row(*(row_cells[heading] for heading in headings))
@@ -264,13 +263,13 @@ def _cells(row: Row, width: int, ascii_only: bool) -> dict[str, Text]:
         "BOARD": cell(_shortened(row.board, name_width), "dim" if row.problem else "bold"),
         "PLATFORM": cell(row.platform),
         "MODE": cell(row.power_mode),
-        "GPU": cell(drawing.percent(figures.get(BUSY)), "bold green"),
+        "GPU": cell(PERCENT.brief(figures.get(BUSY)), "bold green"),
         "": drawing.bar(figures.get(BUSY), bar_width, "green", ascii_only=ascii_only),
         "MHZ/MAX": cell(megahertz if clock or ceiling else "", "blue"),
-        "BANDW": cell(drawing.percent(figures.get("memory_bandwidth_utilization_ratio")), "magenta"),
-        "RAM": cell(drawing.percent(used / total) if used is not None and total else "", "bright_blue"),
-        "POWER": cell(drawing.watts(_watts(row)), "yellow"),
-        "HEAT": cell(drawing.celsius(figures.get("temperature_celsius")), "red"),
+        "BANDW": cell(PERCENT.brief(figures.get("memory_bandwidth_utilization_ratio")), "magenta"),
+        "RAM": cell(PERCENT.brief(used / total) if used is not None and total else "", "bright_blue"),
+        "POWER": cell(WATTS.brief(_watts(row)), "yellow"),
+        "HEAT": cell(CELSIUS.brief(figures.get("temperature_celsius")), "red"),
         "STATE": _state(row),
     }
 

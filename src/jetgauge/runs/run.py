@@ -1,0 +1,145 @@
+"""The one result of anything measured. Every figure that a view shows of it is worked out here or below."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import List, Optional
+
+import msgspec
+from msgspec.structs import replace
+
+from jetgauge.diagnosis.assessment import Assessment, Ruling, Verdict
+from jetgauge.diagnosis.verdict import KNOWN_THROUGHOUT, Shares, judge, shares_of_peaks
+from jetgauge.loadgen.result import LoadResult, PhaseResult
+from jetgauge.model import quantities as q
+from jetgauge.model.modules import module_named
+from jetgauge.model.reading import IDLE_BELOW
+from jetgauge.model.trace import Trace
+from jetgauge.support.text import say
+
+
+class Command(msgspec.Struct):
+    """A user's command that was measured, and the signs that the GPU had other users meanwhile."""
+
+    words: List[str]
+    exit_status: int
+    seconds: float  # for which it was recorded
+    busy_before: Optional[float] = None  # the GPU's busy share just before it began
+    busy_after: Optional[float] = None
+    others: List[str] = []  # processes on the GPU that it had not started
+
+
+@dataclass
+class Run:
+    trace: Trace
+    command: Command | None = None
+    load: LoadResult | None = None  # if it was one of our own loads
+    interrupted: bool = False
+    ruling: Ruling | None = None  # from the run that wrote a file, which saw more than the file's columns
+    file: Path | None = None  # from which it was read
+
+    @cached_property
+    def assessment(self) -> Assessment:
+        assessment = judge(self.trace)
+        ruling = self.ruling or (self.shares.ruling if self.shares else None)
+        if ruling and assessment.verdict is Verdict.UNDETERMINED:
+            assessment = _overruled(assessment, ruling)
+        return _of_command(assessment, self.command) if self.command else assessment
+
+    @property
+    def seconds(self) -> float:
+        return self.command.seconds if self.command else self.assessment.duration_seconds
+
+    @property
+    def energy_joules(self) -> float | None:
+        return self.assessment.energy_joules
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.assessment.verdict
+
+    @property
+    def exit_status(self) -> int | None:
+        if self.load:
+            return 0 if self.load.ok else 1
+        return self.command.exit_status if self.command else None
+
+    @property
+    def flaw(self) -> str | None:
+        """Why its time and energy are not those of its whole job, done alone. Such a run wins nothing."""
+        if self.exit_status:
+            return f"failed with exit status {self.exit_status}"
+        if self.interrupted:
+            return "was stopped early"
+        if self.command and _is_mostly_others(self.assessment, self.command):
+            return "shared the GPU with another program"
+        return None
+
+    @property
+    def work(self) -> PhaseResult | None:
+        """What a load counted in its one working phase."""
+        phases = [phase for phase in self.load.phases if phase.workload != "idle"] if self.load else []
+        return phases[0] if len(phases) == 1 else None
+
+    @cached_property
+    def shares(self) -> Shares | None:
+        """Of the module's peaks, which are known for fp32 alone."""
+        trace, work = self.trace, self.work
+        module = module_named(trace.subject.module)
+        if not (module and work) or not (work.precision == "fp32" or work.operation_unit is None):
+            return None
+        rates = work.operations_per_second or 0.0, work.bytes_per_second or 0.0
+        ceilings = (trace.mean(trace[each]) for each in (q.GPU_FREQUENCY_MAX, q.MEMORY_FREQUENCY_MAX))
+        return shares_of_peaks(module, *rates, *ceilings) if any(rates) else None
+
+
+def _overruled(assessment: Assessment, ruling: Ruling) -> Assessment:
+    phases = [
+        replace(phase, verdict=ruling.verdict, reason=ruling.reason)
+        if phase.verdict is Verdict.UNDETERMINED and q.GPU_UTILIZATION.key in phase.evidence
+        else phase
+        for phase in assessment.phases
+    ]
+    return replace(assessment, phases=phases, **msgspec.structs.asdict(ruling))
+
+
+def _is_mostly_others(assessment: Assessment, command: Command) -> bool:
+    working_percent = assessment.evidence.get(q.GPU_UTILIZATION.key, 0)
+    return (command.busy_before or 0) >= max(IDLE_BELOW, working_percent / 100 / 2)
+
+
+def _of_command(assessment: Assessment, command: Command) -> Assessment:
+    """The board's figures are the command's only as far as they cover it, and nothing else used the GPU."""
+    if assessment.duration_seconds < KNOWN_THROUGHOUT * command.seconds:
+        assessment.energy_joules = None
+        assessment.notes.append(
+            f"The figures cover {assessment.duration_seconds:.0f} s of the command's "
+            f"{command.seconds:.0f} s. So its energy is unknown, and the verdict is of that part alone."
+        )
+    signs = [
+        f"The GPU was {share:.0%} busy {when}."
+        for share, when in (
+            (command.busy_before, "before the command began"),
+            (command.busy_after, "after the command had ended"),
+        )
+        if share and share >= IDLE_BELOW
+    ]
+    signs += filter(
+        None, [say("Processes outside the command held the GPU: ", ", ".join(command.others), ".")]
+    )
+    if signs:
+        assessment.notes.append(
+            " ".join([*signs, "The figures include any other program's work and energy."])
+        )
+    if _is_mostly_others(assessment, command):
+        assessment.reason = (
+            f"Another program kept the GPU {command.busy_before:.0%} busy before the command began, so the "
+            f"figures are not the command's own. The GPU as a whole was {assessment.verdict}."
+        )
+        assessment.advice = (
+            "Stop the other program, and measure again. `jetgauge top` shows who uses the GPU."
+        )
+        assessment.verdict = Verdict.UNDETERMINED
+    return assessment
