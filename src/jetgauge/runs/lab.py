@@ -1,42 +1,34 @@
-"""The lab exercise: record the board idle and under load, saving each recording as soon as it ends."""
+"""The lab exercise: the board idle and under load, recorded here or taken from Prometheus."""
 
 from __future__ import annotations
 
-import tempfile
 import threading
-from concurrent.futures import ThreadPoolExecutor, wait
+import time
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Callable, NamedTuple
+from typing import TYPE_CHECKING, Callable, NamedTuple
 
-from jetgauge.diagnosis.assessment import Assessment, Verdict
-from jetgauge.diagnosis.verdict import Shares, judge, settled_by_rates, shares_of_peaks
+from jetgauge.diagnosis.assessment import Verdict
 from jetgauge.loadgen.profile import Phase, Profile, load_profile
-from jetgauge.loadgen.result import INTERRUPTED, PhaseResult
+from jetgauge.loadgen.result import INTERRUPTED
 from jetgauge.loadgen.runner import Load, open_load
-from jetgauge.model.columns import as_written
-from jetgauge.model.modules import module_named
-from jetgauge.model.reading import Reading
-from jetgauge.model.trace import Trace
-from jetgauge.runs.measure import caught_signals
-from jetgauge.runs.saved import plot_path
+from jetgauge.runs.load import run_load
+from jetgauge.runs.run import Run
 from jetgauge.sampling.sampler import Sampler
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.support.files import CannotWriteError, cannot_write, move_aside
-from jetgauge.traces.recorder import Recorder, chosen_gpu, verdict_to_keep
-from jetgauge.views.saving import rescue, save
+from jetgauge.traces.recorder import Recorder
 
-REPORT_NAME = "GPUReport.html"
+if TYPE_CHECKING:
+    from jetgauge.traces.prometheus.client import Prometheus
+
 _REST_SHARE = 1 / 6  # of a recording, before its load and again after: 5 s, 20 s of load, 5 s
 _POLL_SECONDS = 0.1
-_LEAST_ROOM_BYTES = 400_000  # two plots, and the report that holds them again, take more
 
 
 class Step(NamedTuple):
     key: str
     title: str
     file_name: str
-    profile_name: str | None = None
+    profile_name: str = ""
 
 
 IDLE = Step("idle", "Idle", "GPUMetrics.csv")
@@ -49,168 +41,94 @@ CONTRAST = (
 
 @dataclass
 class Plan:
-    folder: Path
     seconds: float  # of each recording
     interval_seconds: float
-    gpu: str
+    gpu: str | None  # None: the one that the load is on
     contrast: bool
-    all_columns: bool
     demo: bool
 
-    def profile(self, name: str) -> Profile:
+    def profile(self, step: Step) -> Profile:
         """A built-in's load, with a rest on either side."""
         rest = Phase(workload="idle", duration=self.seconds * _REST_SHARE)
-        work = load_profile(name).lasting(self.seconds - 2 * rest.duration)
-        return Profile(name=name, phases=[rest, *work.phases, rest])
-
-
-class Recording(NamedTuple):
-    step: Step
-    trace: Trace
-    assessment: Assessment
-    csv: Path
-    work: PhaseResult | None  # what the load itself counted
-    shares: Shares | None
+        work = load_profile(step.profile_name).lasting(self.seconds - 2 * rest.duration)
+        return Profile(name=step.profile_name, phases=[rest, *work.phases, rest])
 
 
 @dataclass
 class Outcome:
     """Whatever was measured, even if the exercise did not reach its end."""
 
-    board: Reading  # as it was at the start
-    gpu: str
-    recordings: list[Recording] = field(default_factory=list)
+    keep: Callable[[Step, Run], None]  # gets each run as soon as it has ended
+    runs: dict[Step, Run] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
-    report: Path | None = None
+
+    def add(self, step: Step, run: Run) -> None:
+        if step is IDLE and run.verdict is not Verdict.IDLE:
+            run.trace.notes.append("Another program was using the GPU. Close it for a true idle baseline.")
+            run = Run(run.trace, interrupted=run.interrupted)
+        self.keep(step, run)
+        self.runs[step] = run
+        failures = [each for each in run.load.failures if each.reason != INTERRUPTED] if run.load else []
+        self.problems += [f"{failure.detail} {failure.fix}".rstrip() for failure in failures]
+        if step is not IDLE and run.verdict is Verdict.IDLE and not (run.interrupted or failures):
+            self.problems.append("The load ran, but the GPU that was recorded stayed idle. Check --gpu.")
 
 
 def run_lab(
-    sampler: Sampler, plan: Plan, tell: Callable[[str], None], write_report: Callable[[Outcome, Path], None]
-) -> Outcome:
-    """What can be checked is checked first. After that, a failure or a signal keeps what was measured."""
-    outcome = Outcome(sampler.latest(), plan.gpu)
-    _require_gpu(outcome.board, plan.gpu)
-    _require_writable(plan.folder)
-    tell("Preparing the load.")
-    with open_load(
-        plan.profile(str(LOAD.profile_name)), sampler, demo=plan.demo
-    ) as load, caught_signals() as caught:
-        exercise = _Exercise(sampler, plan, outcome, caught, tell)
-        try:
-            exercise.run(load)
-        except JetgaugeError as error:
-            outcome.problems.append(str(error))
-            if isinstance(error, CannotWriteError):  # the report would fail too
-                return outcome
-        if exercise.interrupted:
-            outcome.problems.append("Stopped early. What was recorded until then is saved.")
-        try:
-            if outcome.recordings:
-                write_report(outcome, plan.folder / REPORT_NAME)
-                outcome.report = plan.folder / REPORT_NAME
-        except JetgaugeError as error:
-            outcome.problems.append(str(error))
-    return outcome
+    sampler: Sampler, plan: Plan, outcome: Outcome, stop: threading.Event, tell: Callable[[str], None]
+) -> None:
+    """What can be checked is checked first. After that, a failure or `stop` keeps what was measured."""
+    reading = sampler.latest()
+    if plan.gpu or not reading.gpus:
+        reading.choose_gpu(plan.gpu)
 
-
-def _require_gpu(reading: Reading, gpu: str) -> None:
-    if reading.gpus[chosen_gpu(reading, gpu)].utilization_ratio is None:
-        raise JetgaugeError("The GPU's utilization cannot be read. `jetgauge doctor` says why.")
-
-
-def _require_writable(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder) as probe:
-            probe.write(bytes(_LEAST_ROOM_BYTES))
-    except OSError as error:
-        raise cannot_write(folder / IDLE.file_name, error) from error
-
-
-class _Exercise:
-    def __init__(
-        self, sampler: Sampler, plan: Plan, outcome: Outcome, caught: list[int], tell: Callable[[str], None]
-    ) -> None:
-        self._sampler, self._plan, self._outcome = sampler, plan, outcome
-        self._caught, self._tell = caught, tell
-        self.interrupted = False
-
-    def run(self, load: Load) -> None:
-        self._record(IDLE, None)
-        if self._goes_on():
-            self._record(LOAD, load)
-        for step in CONTRAST if self._plan.contrast else ():
-            if self._goes_on():
-                profile = self._plan.profile(str(step.profile_name))
-                with open_load(profile, self._sampler, demo=self._plan.demo) as contrast:
-                    self._record(step, contrast)
-
-    def _goes_on(self) -> bool:
-        self.interrupted = bool(self._caught)
-        return not self.interrupted and not self._outcome.problems
-
-    def _record(self, step: Step, load: Load | None) -> None:
-        plan = self._plan
-        inside = (
-            f", with {load.profile.phases[1].duration:.3g} s of `{step.profile_name}` inside" if load else ""
+    def record(step: Step, load: Load) -> None:
+        load.gpu = gpu
+        inside = f", with {load.profile.phases[1].duration:.3g} s of `{step.profile_name}` inside"
+        tell(f"{step.title}: recording for {plan.seconds:g} s{inside}.")
+        run, _ = run_load(
+            load, sampler, stop, interval_seconds=plan.interval_seconds, duration_seconds=plan.seconds
         )
-        self._tell(f"{step.title}: recording for {plan.seconds:g} s{inside}.")
-        with Recorder(self._sampler.latest, plan.interval_seconds, plan.seconds) as recorder:
-            work = self._run_load(load) if load else None
-            while not recorder.wait(_POLL_SECONDS):
-                if not self._goes_on():
-                    break
-        trace = recorder.whole_trace(plan.gpu)
-        assessment, shares = judge(as_written(trace)), self._shares(work)
-        if shares:
-            assessment = settled_by_rates(assessment, shares)
-        trace.recorded_verdict = verdict_to_keep(assessment)
-        csv = self._save(trace, plan.folder / step.file_name)
-        self._outcome.recordings.append(Recording(step, trace, assessment, csv, work, shares))
-        if load and not self._caught and not self._outcome.problems and assessment.verdict is Verdict.IDLE:
-            raise JetgaugeError(
-                "The load ran, but the GPU that was recorded stayed idle. Check --gpu, --source and --root."
-            )
+        outcome.add(step, run)
 
-    def _save(self, trace: Trace, path: Path) -> Path:
-        try:
-            if not self._outcome.recordings:
-                self._move_earlier_files_aside()
-            return save(trace, path, all_columns=self._plan.all_columns, keep_earlier=True)[0]
-        except JetgaugeError as error:
-            raise CannotWriteError(f"{error} {rescue(trace, path.name)}".strip()) from error
+    tell("Preparing the load.")
+    with open_load(plan.profile(LOAD), sampler, demo=plan.demo, stop=stop) as load:
+        gpu = reading.choose_gpu(plan.gpu or load.gpu)
+        if reading.gpus[gpu].utilization_ratio is None:
+            raise JetgaugeError("The GPU's utilization cannot be read.", "`jetgauge doctor` says why.")
+        if not stop.is_set():
+            tell(f"{IDLE.title}: recording for {plan.seconds:g} s.")
+            with Recorder(sampler, gpu, plan.interval_seconds, plan.seconds) as recorder:
+                while not recorder.wait(_POLL_SECONDS) and not stop.is_set():
+                    pass
+            outcome.add(IDLE, Run(recorder.trace(), interrupted=stop.is_set()))
+        if not stop.is_set():
+            record(LOAD, load)
+    for step in CONTRAST if plan.contrast else ():
+        if not (stop.is_set() or outcome.problems):
+            with open_load(plan.profile(step), sampler, demo=plan.demo, stop=stop) as load:
+                record(step, load)
+    if stop.is_set():
+        outcome.problems.append("Stopped early. What was recorded until then is saved.")
 
-    def _run_load(self, load: Load) -> PhaseResult | None:
-        stop = threading.Event()
-        with ThreadPoolExecutor(1) as pool:
-            running = pool.submit(load.run, stop)
-            while wait([running], _POLL_SECONDS).not_done:
-                if self._caught:
-                    stop.set()
-        result = running.result()
-        self._outcome.problems += [
-            failure.detail for failure in result.failures if failure.reason != INTERRUPTED
-        ]
-        return next((phase for phase in result.phases if phase.workload != "idle"), None)
 
-    def _shares(self, work: PhaseResult | None) -> Shares | None:
-        reading = self._sampler.latest()
-        module, gpu = module_named(reading.board.module), reading.gpus.get(self._plan.gpu)
-        if not (module and gpu and work and (work.operations_per_second or work.bytes_per_second)):
-            return None
-        rates = work.operations_per_second or 0.0, work.bytes_per_second or 0.0
-        return shares_of_peaks(module, *rates, gpu.clock.max_hertz, reading.memory.clock.max_hertz)
+def fetch_lab(prometheus: Prometheus, gpu: str | None, outcome: Outcome, tell: Callable[[str], None]) -> None:
+    """The same two runs, from the latest `jetgauge load lab` that Prometheus scraped."""
+    from jetgauge.runs.export import Export, Request
+    from jetgauge.traces.prometheus.targets import Choice
 
-    def _move_earlier_files_aside(self) -> None:
-        """All at once, so that no file of an earlier exercise is taken for part of this one."""
-        folder = self._plan.folder
-        tables = [folder / step.file_name for step in (IDLE, LOAD, *CONTRAST)]
-        earlier = [
-            path for path in (*tables, *map(plot_path, tables), folder / REPORT_NAME) if path.is_file()
-        ]
-        try:
-            move_aside(earlier)
-        except OSError as error:
-            raise cannot_write(earlier[0], error) from error
-        if earlier:
-            self._tell(f"The earlier files in {folder} now have their time in their names.")
+    export = Export(prometheus, Request(choice=Choice(gpu=gpu)), tell)
+    load = export.parts[0].load
+    if not (load and load.profile == "lab" and load.work_start):
+        raise JetgaugeError(
+            f"The latest load that {prometheus.url} scraped is not a `lab` run that reached its work.",
+            "Run `jetgauge load lab --listen HOST:PORT` first, or export any load with `jetgauge export`.",
+        )
+    # The profile rests for as long as a recording lasts, and then works for two thirds of that.
+    seconds = load.work_start - load.start
+    start = load.work_start + load.spacing / 2 - _REST_SHARE * seconds
+    outcome.add(IDLE, export.run(0, (load.start, load.work_start)))
+    time.sleep(
+        min(max(start + seconds + load.spacing - prometheus.now(), 0), seconds)
+    )  # for the rest after it
+    outcome.add(LOAD, export.run(0, (start, start + seconds)))
