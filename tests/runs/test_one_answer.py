@@ -132,7 +132,8 @@ def test_a_run_matches_the_truth(seed):
     run = recorded(truth)
     assert run.seconds == pytest.approx(truth.seconds, abs=0.05)
     assert run.assessment.gpu_utilization_mean == pytest.approx(truth.busy_percent, abs=0.05)
-    assert run.energy_joules == pytest.approx(truth.joules, rel=1e-3)
+    # The one second after each outage has only a sample of the power, which misses the 3 W bursts.
+    assert run.energy_joules == pytest.approx(truth.joules, abs=3 * 3)
     # No counter holds this one, so a change between two samples is placed only roughly.
     assert run.assessment.means["memory_bandwidth_percent"] == pytest.approx(truth.bandwidth_percent, abs=3)
     assert str(run.verdict) == truth.verdict
@@ -154,17 +155,12 @@ def test_the_run_its_files_and_an_export_give_one_answer(url, seed):
         analyzed(files.csv) == analyzed(files.json) == answer(json.loads(files.json.read_text())) == expected
     )
 
-    options = [
-        "--instance",
-        f"board-{seed}",
-        *between(-1, 1000),
-        "--columns",
-        "all",
-        "--json",
-        "-o",
-        "out.csv",
-    ]
-    assert answer(json.loads(export(url, *options).stdout)["files"][0]) == expected
-    assert analyzed("out.csv") == expected
+    options = [*f"--instance board-{seed} --columns all --json -o out.csv".split(), *between(-1, 1000)]
+    exported = answer(json.loads(export(url, *options).stdout)["files"][0])
+    # Prometheus keeps times in milliseconds, which can tip the last digit of a row's watts.
+    assert exported == json.loads(
+        json.dumps(expected), parse_float=lambda text: pytest.approx(float(text), rel=1e-4)
+    )
+    assert analyzed("out.csv") == exported
     Path("out.csv").rename("alone.csv")
-    assert analyzed("alone.csv") == expected
+    assert analyzed("alone.csv") == exported
