@@ -7,6 +7,7 @@ A row here becomes a series of every Trace, a column of GPUMetrics.csv, a line o
 from __future__ import annotations
 
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from statistics import fmean
 from typing import Callable, Iterable, Mapping, NamedTuple, Sequence, Tuple, TypeVar
 
@@ -25,13 +26,15 @@ class Pick(NamedTuple):
     """Some series of a metric. If it has the label `gpu`, they are those of the GPU in question."""
 
     metric: str
-    label: str | None = None  # the value of its other label, in which {} is the GPU's index; None for any
+    label: str | None = None  # a pattern for its other label: {} is the GPU's index, and * any text
     on_card: bool | None = None  # set where it holds only for a card, or only for a GPU that is none
     less: str | None = None  # a metric with the same labels, to be subtracted
 
     def fits(self, labels: Labels, gpu: str) -> bool:
         named = dict(zip(BY_SHORT_NAME[self.metric].labels, labels))
-        return named.pop("gpu", gpu) == gpu and (not self.label or self.label.format(gpu) in named.values())
+        if named.pop("gpu", gpu) != gpu:
+            return False
+        return not self.label or any(fnmatchcase(value, self.label.format(gpu)) for value in named.values())
 
 
 class Live(NamedTuple):
@@ -92,6 +95,13 @@ def _own_or_shared(of_card: str, of_machine: str) -> list[Pick]:
 def _activity(key: str, header: str, label: str, unit: str, meaning: str) -> Quantity:
     return Quantity(
         f"{key}_activity_percent", header, label, PERCENT, meaning, [Pick("gpu_activity_ratio", unit)]
+    )
+
+
+def _engine(key: str, header: str, label: str, of_jetson: str) -> Quantity:
+    picks = [Pick("engine_utilization_ratio", of_jetson, on_card=False), Pick("gpu_activity_ratio", key)]
+    return Quantity(
+        f"{key}_busy_percent", header, label, PERCENT, f"{label}: share of time busy", picks, "max"
     )
 
 
@@ -175,6 +185,19 @@ DRAM_ACTIVITY = _activity(
 HOTTEST = Quantity(
     "hottest_celsius", "hottestTemp", "Hottest sensor", CELSIUS, "The machine's highest temperature",
     [Pick("temperature_celsius")], "max", summarized=False, live=Live(8, "Hottest", "Hottest sensor", "red"))
+FP16_ACTIVITY = _activity(
+    "fp16", "fp16ActivePct", "FP16 activity", "fp16", "Card: activity of the fp16 pipes")
+FP64_ACTIVITY = _activity(
+    "fp64", "fp64ActivePct", "FP64 activity", "fp64", "Card: activity of the fp64 pipes")
+INTEGER_ACTIVITY = _activity(
+    "integer", "intActivePct", "Integer activity", "integer", "Card: activity of the integer pipes")
+OCCUPANCY = _activity(
+    "warp", "occupancyPct", "Occupancy", "warps", "Card: resident warps, as a share of the most that fit")
+PCIE_ACTIVITY = _activity(
+    "pcie", "pcieActivePct", "PCIe activity", "pcie", "Card: share of the link in use, the busier way")
+DECODER = _engine("decoder", "decoderPct", "Video decoder", "nvdec*")
+ENCODER = _engine("encoder", "encoderPct", "Video encoder", "??enc*")
+DLA = _engine("dla", "dlaPct", "Deep-learning accelerator", "*dla*")
 RAM_USED = Quantity(
     "ram_used_mib", None, "RAM in use", MEBIBYTES, "The machine's RAM in use",
     [Pick("memory_used_bytes")], summarized=False, live=Live(5, "RAM", "RAM in use", "pink"))

@@ -53,7 +53,7 @@ class Gpu(Record):
     energy_joules: Optional[float] = None
     energy_age_seconds: Optional[float] = None  # since the counter reached that value
     throttled: Dict[str, bool] = {}  # by reason: power, thermal, hardware, power_brake, clock_setting
-    activity_ratios: Dict[str, float] = {}  # by unit: sm, tensor, fp32, dram
+    activity_ratios: Dict[str, float] = {}  # by unit, such as sm, tensor, dram or pcie
 
     @property
     def is_card(self) -> bool:

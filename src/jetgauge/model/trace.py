@@ -34,6 +34,8 @@ class Subject(msgspec.Struct, omit_defaults=True):
     power_mode: Optional[str] = None
     clocks_pinned: Optional[bool] = None
     origin: Optional[str] = None  # which of a Prometheus's boards, for people to read
+    logged_by: Optional[str] = None  # the tool that wrote a log, such as tegrastats or nvidia-smi
+    family: Optional[str] = None  # for a Jetson's log that names no module: Orin, or else Jetson
 
     @property
     def platform(self) -> str:
@@ -94,7 +96,7 @@ class Trace:
 
     @property
     def is_jetson(self) -> bool:
-        return self.subject.module is not None or bool(np.isfinite(self[q.MEMORY_BANDWIDTH]).any())
+        return bool(self.subject.module or self.subject.family or np.isfinite(self[q.MEMORY_BANDWIDTH]).any())
 
     def mean(self, values: Values | Mask, rows: Mask | None = None) -> float | None:
         """Over the time in which the values are known, in all rows or the marked ones."""

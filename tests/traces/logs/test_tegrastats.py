@@ -1,4 +1,3 @@
-import re
 import textwrap
 from datetime import timedelta
 
@@ -148,14 +147,11 @@ def test_wrapped_lines_are_refused_since_they_can_end_within_a_number(tmp_path):
             trace_of(tmp_path, text_of(pieces * 5))
 
 
-def test_clocks_too_slow_for_any_orin_are_pointed_out(tmp_path):
-    def notes(generation, **figures):
-        text = text_of(tegrastats_line(generation, n, **figures) for n in range(9))
-        return " ".join(trace_of(tmp_path, text.replace("@3199", "@2133")).notes)
-
-    assert re.search("GPU clock never passed 624 .* 2133 MHz.* doctor", notes("orin-nano-6", clock=624))
-    assert "GPU clock never" not in notes("orin-nano-6", clock=1020)
-    assert "never passed" not in notes("orin-nano-6", clock=305, load=20) + notes("agx-xavier", clock=624)
+def test_the_busiest_engine_of_each_kind_is_read(tmp_path):
+    engines = ["NVENC off NVDEC 12%@858 NVDEC1 40%@858 NVDLA0 off", "NVENC 7%@793 NVDEC off NVDLA0 off"]
+    trace = trace_of(tmp_path, text_of(f"RAM 1/2MB GR3D_FREQ 5%@306 {each} cpu@50C" for each in engines))
+    assert (list(trace[q.DECODER]), list(trace[q.ENCODER])) == ([0.4, 0], [0, 0.07])
+    assert q.DLA not in trace.series
 
 
 def test_a_terminal_session_with_a_loss_of_power_in_it(tmp_path):

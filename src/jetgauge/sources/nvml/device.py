@@ -27,8 +27,22 @@ _UNITS = {
     "sm": pynvml.NVML_GPM_METRIC_SM_UTIL,
     "tensor": pynvml.NVML_GPM_METRIC_ANY_TENSOR_UTIL,
     "fp32": pynvml.NVML_GPM_METRIC_FP32_UTIL,
+    "fp16": pynvml.NVML_GPM_METRIC_FP16_UTIL,
+    "fp64": pynvml.NVML_GPM_METRIC_FP64_UTIL,
+    "integer": pynvml.NVML_GPM_METRIC_INTEGER_UTIL,
+    "warps": pynvml.NVML_GPM_METRIC_SM_OCCUPANCY,
     "dram": pynvml.NVML_GPM_METRIC_DRAM_BW_UTIL,
 }
+_PCIE = pynvml.NVML_GPM_METRIC_PCIE_TX_PER_SEC, pynvml.NVML_GPM_METRIC_PCIE_RX_PER_SEC  # in MiB/s
+_LANE_BYTES_PER_SECOND = {
+    1: 0.25e9,
+    2: 0.5e9,
+    3: 0.985e9,
+    4: 1.969e9,
+    5: 3.938e9,
+    6: 7.563e9,
+}  # by generation
+
 _SHORTEST_SECONDS = 0.15  # samples closer than 0.1 s give plausible but invalid figures
 
 
@@ -71,7 +85,7 @@ class Device:
             power_watts=self._positive(1e-3, pynvml.nvmlDeviceGetPowerUsage),
             power_limit_watts=self._positive(1e-3, pynvml.nvmlDeviceGetEnforcedPowerLimit),
             throttled=self._throttled(),
-            activity_ratios=self._activity.ratios() if self._activity else {},
+            activity_ratios={**(self._activity.ratios() if self._activity else {}), **self._engines()},
         )
         if self._integrated:
             # An empty list proves nothing: in a container the driver may hide the host's processes.
@@ -140,6 +154,13 @@ class Device:
         hertz = self._positive(1e6, pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM)
         gpu.memory_clock = Clock(hertz=hertz, max_hertz=self._max_memory_hertz)
 
+    def _engines(self) -> dict[str, float]:
+        answers = {
+            "decoder": self._ask(pynvml.nvmlDeviceGetDecoderUtilization),
+            "encoder": self._ask(pynvml.nvmlDeviceGetEncoderUtilization),
+        }
+        return {unit: answer[0] / 100 for unit, answer in answers.items() if answer and answer[0] <= 100}
+
     def _throttled(self) -> dict[str, bool]:
         reasons = self._ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons)
         if reasons is None:  # its name before driver 535
@@ -169,6 +190,8 @@ class Activity:
         self._earlier, self._later = pynvml.nvmlGpmSampleAlloc(), pynvml.nvmlGpmSampleAlloc()
         self._sampled_at: float | None = None
         self._ratios: dict[str, float] = {}
+        lane = _LANE_BYTES_PER_SECOND.get(ask(pynvml.nvmlDeviceGetMaxPcieLinkGeneration, handle), 0)
+        self._link_bytes_per_second: float = lane * (ask(pynvml.nvmlDeviceGetCurrPcieLinkWidth, handle) or 0)
 
     def ratios(self) -> dict[str, float]:
         now = time.monotonic()
@@ -186,20 +209,24 @@ class Activity:
         pynvml.nvmlGpmSampleFree(self._later)
 
     def _compare(self) -> dict[str, float]:
+        wanted = [*_UNITS.values(), *_PCIE]
         query = pynvml.c_nvmlGpmMetricsGet_t(
             version=pynvml.NVML_GPM_METRICS_GET_VERSION,
-            numMetrics=len(_UNITS),
+            numMetrics=len(wanted),
             sample1=self._earlier,
             sample2=self._later,
         )
-        for slot, metric_id in zip(query.metrics, _UNITS.values()):
+        for slot, metric_id in zip(query.metrics, wanted):
             slot.metricId = metric_id
         pynvml.nvmlGpmMetricsGet(query)
-        return {
-            unit: min(slot.value / 100, 1.0)
-            for unit, slot in zip(_UNITS, query.metrics)
-            if slot.nvmlReturn == pynvml.NVML_SUCCESS and 0 <= slot.value <= 105  # NaN fails this too
-        }
+        values = [
+            slot.value if slot.nvmlReturn == pynvml.NVML_SUCCESS else math.nan
+            for slot in query.metrics[: len(wanted)]
+        ]
+        shares = {unit: percent / 100 for unit, percent in zip(_UNITS, values)}
+        if self._link_bytes_per_second:
+            shares["pcie"] = max(values[len(_UNITS) :]) * 2**20 / self._link_bytes_per_second
+        return {unit: min(share, 1.0) for unit, share in shares.items() if 0 <= share <= 1.05}  # not NaN
 
 
 class EnergyCounter:

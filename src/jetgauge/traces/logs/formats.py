@@ -209,5 +209,5 @@ def _trace(table: Table, rows: NDArray[np.intp], label: str, interval_seconds: f
     times, lengths = timed_rows(
         table.numbers[TIME][rows], interval_seconds, notes, whole_seconds=table.whole_seconds
     )
-    subject = Subject(name or "NVIDIA GPU (nvidia-smi log)", gpu=label, gpu_name=name)
+    subject = Subject(name or "NVIDIA GPU (nvidia-smi log)", gpu=label, gpu_name=name, logged_by="nvidia-smi")
     return Trace(times, lengths, series, subject, notes=notes)

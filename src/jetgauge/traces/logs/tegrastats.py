@@ -9,11 +9,9 @@ from typing import Iterable, Pattern, Sequence
 
 import numpy as np
 
-from jetgauge.diagnosis.bottleneck import SATURATED_FROM
 from jetgauge.model import quantities as q
-from jetgauge.model.modules import MODULES, total_rails
+from jetgauge.model.modules import total_rails
 from jetgauge.model.quantities import Quantity
-from jetgauge.model.reading import is_capped
 from jetgauge.model.trace import Subject, Trace, Values
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.traces.logs.cells import Block, CellError, Converter
@@ -30,12 +28,15 @@ _REST_OF_A_LINE = re.compile(r"%@|@\d+(?:\.\d+)?c|\d(?:mw)?/\d")
 _CPU = re.compile(r"cpu \[([^\] ]*)\]")
 _EMC = re.compile(r"emc(?:_freq)? (\d+%@\d+)(?!\S)")  # without its clock, the percentage is a false zero
 _GPU = re.compile(r"gr3d(?:_freq)? (\S+)")
+_ENGINES = {
+    quantity: re.compile(rf"{name}\d? (\d+)%")
+    for quantity, name in ((q.DECODER, "nvdec"), (q.ENCODER, "enc"), (q.DLA, "dla"))
+}
 _GPU_TEMPERATURE = re.compile(r"gpu@(-?\d+(?:\.\d+)?)c")
 _RAIL_NAMES = re.compile(r" (\w+) \d+(?:mw)?/\d+(?:mw|(?![\w.]))")
 _LOAD_AND_CLOCKS = re.compile(r"(?:(\d{1,3})%)?(?:@(\d{1,5}|\[[\d,]{1,40}\]))?")
 _OFFLINE_CELSIUS = -256
 _ORIN_SENSOR = " soc2@"
-_ORINS = [module for module in MODULES if "Orin" in module.name]
 
 
 def is_tegrastats(lines: Iterable[str]) -> bool:
@@ -105,6 +106,7 @@ class _Reader:
             q.MEMORY_FREQUENCY: self._clock(emc),
             q.TEMPERATURE: np.where(celsius == _OFFLINE_CELSIUS, np.nan, celsius),
             q.POWER: self._watts(lines),
+            **{quantity: _busiest(pattern, lines) for quantity, pattern in _ENGINES.items()},
         }
 
     def _watts(self, lines: Sequence[str]) -> Values:
@@ -120,6 +122,9 @@ class _Reader:
         if not self._parts:
             raise JetgaugeError("It holds no complete line of tegrastats.")
         series = {quantity: np.concatenate(self._parts.pop(quantity)) for quantity in list(self._parts)}
+        for quantity in _ENGINES:
+            if not series[quantity].any():  # most releases print no share, even of a busy engine
+                del series[quantity]
         stamps, notes = self._dates.stamps(), self._notes
         if self._fragments > max(1, len(stamps) / 2):
             raise JetgaugeError(
@@ -133,8 +138,6 @@ class _Reader:
                 "Memory bandwidth is unknown where EMC_FREQ is absent, or is a false `0%` with no clock, "
                 "as it is without root. Run `sudo tegrastats`."
             )
-        if self._is_orin:
-            notes += _slow_orin_notes(series)
         if np.isnan(stamps).all():
             stamps = np.concatenate(self._added_stamps)
             known = np.isfinite(stamps)
@@ -145,11 +148,19 @@ class _Reader:
             stamps = np.interp(np.arange(len(stamps)), dated, stamps[dated])
         stamps = np.floor(stamps) if whole_seconds else stamps
         times, lengths = timed_rows(stamps, interval_seconds, notes, whole_seconds=whole_seconds)
-        return Trace(times, lengths, series, Subject(PLATFORM), notes=notes)
+        subject = Subject(PLATFORM, logged_by="tegrastats", family="Orin" if self._is_orin else "Jetson")
+        return Trace(times, lengths, series, subject, notes=notes)
 
 
 def _field(pattern: Pattern[str], lines: Sequence[str]) -> list[str]:
     return [match[1] if match else "" for match in map(pattern.search, lines)]
+
+
+def _busiest(engines: Pattern[str], lines: Sequence[str]) -> Values:
+    """An engine that is off has no share on its line."""
+    if not engines.search("\n".join(lines)):
+        return np.zeros(len(lines))
+    return np.array([max(map(float, shares), default=0) / 100 for shares in map(engines.findall, lines)])
 
 
 def _added_seconds(head: str) -> float:
@@ -157,22 +168,6 @@ def _added_seconds(head: str) -> float:
     if not match:
         return math.nan
     return float(match[4]) if match[4] else 3600 * int(match[1]) + 60 * int(match[2]) + float(match[3])
-
-
-def _slow_orin_notes(series: dict[Quantity, Values]) -> list[str]:
-    """A log names neither the module nor its mode, but some clocks are too slow for any Orin."""
-    saturated = series[q.GPU_UTILIZATION] >= SATURATED_FROM
-    slow = []
-    for name, quantity, rated_mhz in (
-        ("GPU", q.GPU_FREQUENCY, min(module.gpu_mhz for module in _ORINS)),
-        ("memory", q.MEMORY_FREQUENCY, min(module.memory_mhz for module in _ORINS)),
-    ):
-        mhz = np.fmax.reduce(series[quantity], initial=0) / 1e6
-        if saturated.sum() >= 5 and is_capped(mhz, rated_mhz):
-            slow.append(
-                f"The {name} clock never passed {mhz:.0f} MHz; every Orin is rated for {rated_mhz:.0f}."
-            )
-    return [" ".join([*slow, "`jetgauge doctor` on the board says what holds it back."])] if slow else []
 
 
 def _is_cut(line: str, previous: str) -> bool:
