@@ -7,41 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jetgauge.diagnosis.assessment import Assessment
-from jetgauge.diagnosis.verdict import MOST_PHASES, judge
-from jetgauge.model import quantities as q
-from jetgauge.model.trace import Subject, Trace
+from jetgauge.diagnosis.verdict import MOST_PHASES
+from jetgauge.model.trace import Trace
 from jetgauge.runs.run import Run
 from jetgauge.views.text import render
-
-NANO = "Jetson Orin Nano 8GB"
-NAMES = {
-    "busy": (q.GPU_UTILIZATION, 0.01),
-    "mhz": (q.GPU_FREQUENCY, 1e6),
-    "max_mhz": (q.GPU_FREQUENCY_MAX, 1e6),
-    "emc": (q.MEMORY_BANDWIDTH, 0.01),
-    "emc_mhz": (q.MEMORY_FREQUENCY, 1e6),
-    "emc_max_mhz": (q.MEMORY_FREQUENCY_MAX, 1e6),
-    "memory": (q.MEMORY_BUSY, 0.01),
-    "sm": (q.SM_ACTIVITY, 0.01),
-    "tensor": (q.TENSOR_ACTIVITY, 0.01),
-    "fp32": (q.FP32_ACTIVITY, 0.01),
-    "dram": (q.DRAM_ACTIVITY, 0.01),
-    "watts": (q.POWER, 1),
-    "limit": (q.POWER_LIMIT, 1),
-    "used": (q.MEMORY_USED, 2**20),
-    "total": (q.MEMORY_TOTAL, 2**20),
-    "hot": (q.THERMAL_THROTTLED, 1),
-    "headroom": (q.THERMAL_HEADROOM, 1),
-    "power_throttled": (q.POWER_THROTTLED, 1),
-    "events": (q.OVERCURRENT_EVENTS, 1),
-}
-
-
-def judged(step=1.0, module=None, **figures):
-    """Each figure is a list of rows, or one number for all rows."""
-    rows = max((len(values) for values in figures.values() if np.ndim(values)), default=20)
-    series = {NAMES[name][0]: np.ones(rows) * values * NAMES[name][1] for name, values in figures.items()}
-    return judge(Trace(np.arange(rows) * step, np.full(rows, step, float), series, Subject(module=module)))
+from support.judging import NAMES, NANO, judged
 
 
 def rendered(assessment):
@@ -76,13 +46,14 @@ def lagging(demand, step=1.0):
         ({"busy": 99, "emc": 70, "emc_mhz": 2133, "emc_max_mhz": 2133}, "memory-bound"),
         ({"busy": 99, "emc": 70, "emc_mhz": 3199}, "memory-bound"),
         ({"busy": 99, "emc": 42, "emc_mhz": 3199}, "gpu-bound"),
-        ({"busy": 99, "emc": 55, "emc_mhz": 3199}, "undetermined"),
-        ({"busy": 99, "emc": 85, "emc_mhz": 204}, "undetermined"),
-        ({"busy": 99, "emc": 63, "emc_mhz": 2133, "emc_max_mhz": 3199}, "undetermined"),  # 42% of the top
+        ({"busy": 99, "emc": 55, "emc_mhz": 3199}, "mixed"),
+        ({"busy": 99, "emc": 85, "emc_mhz": 204}, "memory-bound"),
+        ({"busy": 99, "emc": 55, "emc_mhz": 204}, "undetermined"),
+        ({"busy": 99, "emc": 63, "emc_mhz": 2133, "emc_max_mhz": 3199}, "mixed"),  # 42% of the top
         ({"busy": 99, "emc": 85, "emc_mhz": 2133, "emc_max_mhz": 3199}, "memory-bound"),
-        ({"busy": 99, "emc": 85, "emc_mhz": 665, "emc_max_mhz": 3199}, "undetermined"),
+        ({"busy": 99, "emc": 85, "emc_mhz": 665, "emc_max_mhz": 3199}, "memory-bound"),
         ({"busy": 78, "emc": 48, "emc_mhz": 3199}, "memory-bound"),  # 62% while it was busy
-        ({"busy": 78, "emc": 42, "emc_mhz": 3199}, "undetermined"),
+        ({"busy": 78, "emc": 42, "emc_mhz": 3199}, "mixed"),
         ({"busy": 78, "emc": 33, "emc_mhz": 3199}, "gpu-bound"),
         ({"busy": 82, "mhz": 306, "emc": 10, "emc_mhz": 2133}, "undetermined"),
         ({"busy": 82, "mhz": 408, "max_mhz": 408, "emc": 10, "emc_mhz": 2133}, "gpu-bound"),
@@ -94,6 +65,9 @@ def lagging(demand, step=1.0):
         ({"busy": 100, "memory": 32}, "gpu-bound"),
         ({"busy": 100, "memory": 0, "watts": 314, "limit": 700}, "gpu-bound"),
         ({"busy": 100, "memory": 0, "watts": 131, "limit": 700}, "undetermined"),
+        ({"busy": 100, "memory": 45, "watts": 314, "limit": 700}, "undetermined"),  # a scatter reads so
+        ({"busy": 0, "memory": 0, "watts": 99, "limit": 100}, "undetermined"),
+        ({"busy": 0, "memory": 0, "watts": 40, "limit": 100}, "idle"),
         ({"busy": 100, "memory": 70}, "undetermined"),
         ({"busy": 100, "memory": 84}, "undetermined"),
         ({"busy": 100, "memory": 100}, "memory-bound"),
@@ -101,10 +75,10 @@ def lagging(demand, step=1.0):
         ({"busy": 36, "memory": 0}, "host-bound"),
         # A card with GPM counters
         ({"busy": 100, "memory": 84, "sm": 99, "tensor": 91, "fp32": 1, "dram": 70}, "gpu-bound"),
-        ({"busy": 100, "memory": 0, "sm": 3, "tensor": 0, "fp32": 0, "dram": 0}, "undetermined"),
+        ({"busy": 100, "memory": 0, "sm": 3, "tensor": 0, "fp32": 0, "dram": 0}, "host-bound"),
         ({"busy": 100, "memory": 100, "sm": 99, "tensor": 0, "fp32": 3, "dram": 91}, "memory-bound"),
-        ({"busy": 100, "memory": 5, "sm": 99, "tensor": 0, "fp32": 4, "dram": 4}, "gpu-bound"),
-        ({"busy": 100, "memory": 55, "sm": 80, "tensor": 30, "fp32": 5, "dram": 48}, "undetermined"),
+        ({"busy": 100, "memory": 5, "sm": 99, "tensor": 0, "fp32": 4, "dram": 4}, "undetermined"),
+        ({"busy": 100, "memory": 55, "sm": 80, "tensor": 30, "fp32": 5, "dram": 48}, "mixed"),
     ],
 )
 def test_steady_runs(figures, verdict):
@@ -145,7 +119,7 @@ def test_each_phase_has_its_own_verdict_though_the_memory_figure_lags(step):
     starts, _, verdicts = zip(*phases(assessment))
     assert verdicts == ("idle", "memory-bound", "gpu-bound", "idle")
     assert starts == pytest.approx((0, 20, 40, 60), abs=1)
-    assert str(assessment.verdict) == "undetermined"
+    assert str(assessment.verdict) == "mixed"
     assert "% memory-bound" in assessment.reason
 
 
@@ -193,7 +167,7 @@ def test_a_glimpse_of_a_rising_memory_figure_is_not_gpu_bound(rows, late):
 
 def test_limits_that_take_turns_do_not_average_to_gpu_bound():
     assessment = scraped(1, *[(2, 99, 20), (2, 99, 75)] * 20)
-    assert (str(assessment.verdict), "from moment to moment" in assessment.reason) == ("undetermined", True)
+    assert (str(assessment.verdict), "from moment to moment" in assessment.reason) == ("mixed", True)
 
 
 def test_pulses_are_judged_by_the_work_in_them_or_the_rows_are_said_to_be_too_coarse():
@@ -220,7 +194,7 @@ def test_a_long_run_lists_only_its_longest_phases():
     ("figures", "limits"),
     [
         ({"mhz": 1020, "max_mhz": 1020, "emc_max_mhz": 3199, "headroom": 7, "module": NANO}, []),
-        ({"emc": 90, "emc_mhz": 204, "emc_max_mhz": 3199, "module": NANO}, []),
+        ({"emc": 90, "emc_mhz": 204, "emc_max_mhz": 3199, "module": NANO}, ["clock-cap"]),
         ({"emc": 65, "emc_mhz": 2133, "emc_max_mhz": 3199, "module": NANO}, ["clock-cap"]),
         ({"emc": 20, "emc_mhz": 2133, "emc_max_mhz": 3199, "module": NANO}, []),
         ({"hot": [0] * 19 + [1]}, ["heat"]),
@@ -230,6 +204,16 @@ def test_a_long_run_lists_only_its_longest_phases():
         ({"watts": 520, "limit": 700}, []),
         ({"watts": 699, "memory": 30, "mhz": [1230, 1350] * 10, "max_mhz": 1980}, ["power"]),
         ({"watts": 400, "memory": 30, "mhz": 1200, "max_mhz": 1980}, ["clock-cap"]),
+        ({"watts": 297, "mhz": [900, 915] * 10, "max_mhz": 1800, "logged_by": "nvidia-smi"}, ["power"]),
+        ({"watts": 15, "mhz": [900, 915] * 10, "max_mhz": 1300, "family": "Orin"}, ["clock-cap"]),
+        ({"celsius": 100, "mhz": [1020] * 12 + [510] * 8, "max_mhz": 1020, "family": "Orin"}, ["heat"]),
+        ({"celsius": 85, "mhz": 510, "max_mhz": 1020, "family": "Orin"}, ["clock-cap"]),
+        ({"celsius": 87, "mhz": 510, "max_mhz": 1800, "logged_by": "nvidia-smi"}, ["heat"]),
+        ({"celsius": 95, "mhz": 1020, "max_mhz": 1020, "family": "Orin"}, []),
+        ({"mhz": 624, "max_mhz": 624, "family": "Orin"}, ["clock-cap"]),
+        ({"mhz": 624, "max_mhz": 624, "family": "Jetson"}, []),
+        ({"emc": 63, "emc_mhz": 2133, "family": "Orin"}, ["clock-cap"]),
+        ({"emc": 63, "emc_mhz": 2133, "family": "Jetson"}, []),
         ({"events": [0] * 19 + [3]}, ["over-current"]),
         ({"mhz": 624.75, "max_mhz": 624.75, "module": NANO}, ["clock-cap"]),
         ({"emc_max_mhz": 2133, "module": NANO}, ["clock-cap"]),

@@ -24,7 +24,7 @@ def told(name):
 
 def test_four_columns_and_their_plot_give_the_facts_and_the_verdict_of_the_run():
     now, then = analyzed("load.csv"), told("load")
-    for key in ("platform", "simulated", "gpu_name", "power_mode", "samples", "verdict", "reason", "advice"):
+    for key in ("platform", "simulated", "gpu_name", "power_mode", "samples", "verdict", "reason"):
         assert now[key] == then[key]
     assert (now["verdict"], now["start"] > 1.7e9) == ("memory-bound", True)
     assert now["gpu_utilization_mean"] == pytest.approx(then["gpu_utilization_mean"])

@@ -140,6 +140,16 @@ def test_costly_calls_are_rationed_and_gpm_waits_for_a_valid_interval(machine, m
     assert library.calls["nvmlDeviceGetTotalEnergyConsumption"] == 2
 
 
+def test_the_link_is_a_share_of_its_rate_in_the_busier_direction(machine, monkeypatch):
+    link = {"MaxPcieLinkGeneration": 4, "CurrPcieLinkWidth": 16}  # 31.5 GB/s each way
+    source, _ = machine(h100(gpm={4: 12.0, 20: 100.0, 21: 15_020.0}, DecoderUtilization=35, **link))
+    source.read()
+    later = time.monotonic() + 1
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    expected = {"integer": 0.12, "pcie": 0.5, "decoder": 0.35}
+    assert source.read().gpus["0"].activity_ratios == pytest.approx(expected, abs=1e-3)
+
+
 def test_many_processes_are_bounded_but_add_up(machine):
     source, _ = machine(h100(ComputeRunningProcesses_v3=dict.fromkeys(range(1, 301), GIB)))
     processes = source.read().processes

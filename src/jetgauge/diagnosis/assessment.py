@@ -10,8 +10,25 @@ class Verdict(enum.Enum):
     IDLE = "idle"
     GPU_BOUND = "gpu-bound"
     MEMORY_BOUND = "memory-bound"
+    MIXED = "mixed"
     HOST_BOUND = "host-bound"
     UNDETERMINED = "undetermined"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+class Cause(enum.Enum):
+    """It narrows a verdict."""
+
+    ARITHMETIC = "arithmetic"
+    BANDWIDTH = "bandwidth"
+    SCATTERED_ACCESS = "scattered-access"
+    SMALL_KERNELS = "small-kernels"
+    TRANSFERS = "transfers"
+    PACED = "paced"
+    CPU_CORE = "cpu-core"
+    ENGINE = "engine"
 
     def __str__(self) -> str:
         return self.value
@@ -23,6 +40,7 @@ class Phase(msgspec.Struct):
     verdict: Verdict
     reason: str
     evidence: Dict[str, float]  # means, by their quantities' keys; unknown ones are absent
+    cause: Optional[Cause] = None
 
 
 class Ruling(msgspec.Struct):
@@ -31,6 +49,7 @@ class Ruling(msgspec.Struct):
     verdict: Verdict
     reason: str
     advice: str
+    cause: Optional[Cause] = None
 
 
 class Limit(msgspec.Struct):
@@ -58,3 +77,4 @@ class Assessment(msgspec.Struct):
     phases_omitted: int  # of a very long run, only the longest phases are listed
     limits: List[Limit]
     notes: List[str]
+    cause: Optional[Cause] = None

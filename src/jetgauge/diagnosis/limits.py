@@ -6,39 +6,43 @@ import numpy as np
 
 from jetgauge.diagnosis.assessment import Limit
 from jetgauge.diagnosis.bottleneck import (
-    BANDWIDTH_BOUND_FROM,
+    BANDWIDTH_FREE_BELOW,
     FED_FROM,
-    LOWEST_MEMORY_CEILING_HERTZ,
     SATURATED_FROM,
+    rated_mhz,
+    top_memory_hertz,
 )
 from jetgauge.model import quantities as q
-from jetgauge.model.modules import module_named
-from jetgauge.model.quantities import Quantity
 from jetgauge.model.reading import CAPPED_BELOW
 from jetgauge.model.trace import Mask, Trace, Values
+from jetgauge.support.units import CELSIUS, MEGAHERTZ
 
 LOW_MEMORY_FROM = 0.9
 HELD_DOWN_BELOW = 0.9  # of the ceiling in force
 _CAPPED_FOR = 0.1  # of the working time
 _FEWEST_ROWS = 5  # to tell a held clock from one that is still rising
+# No Jetson lowers its clocks below the first, and most cards begin at the second or a little above.
+_JETSON_HOT_FROM, _CARD_HOT_FROM = 90, 83
 
 COOL_IT = "Improve the cooling: check the fan, its profile and the airflow."
 SPARE_THE_SUPPLY = "Use the recommended power supply, unplug USB loads, or choose a lower power mode."
 _FOR_POWER = (
     "The clock rises only with a higher limit (`sudo nvidia-smi -pl WATTS`) or less power-hungry work."
 )
-_FOR_CAP = "Run `jetgauge doctor` on that machine: it names the cause, and the command that lifts it."
+_FOR_CAP = "`jetgauge doctor` on the board names what holds a clock down, and the command that lifts it."
+_FOR_CARDS_CAP = "`nvidia-smi -q -d PERFORMANCE,CLOCK`, while the work runs, names what holds the clock down."
 
 
 def find_limits(trace: Trace, working: Mask) -> list[Limit]:
     """`working` marks the rows in which the GPU had work. A slow clock at rest is no limit."""
-    heat = _heat(trace)
-    power = _power(trace, working, may_infer=heat is None)
-    overcurrent = _overcurrent(trace)
-    cap = _low_ceiling(trace, working)
-    if not (cap or heat or power or overcurrent):
-        cap = _held_clock(trace, working) or _held_memory_clock(trace, working)
-    return [limit for limit in (heat, power, overcurrent, cap, _low_memory(trace)) if limit]
+    heat, power, overcurrent = _heat(trace), _power(trace, working), _overcurrent(trace)
+    if not (heat or power):
+        heat = _inferred_heat(trace, working)
+        power = None if heat else _inferred_power(trace, working)
+    caps = _low_ceilings(trace, working)
+    if not (heat or power or overcurrent):
+        caps = {**_held_clocks(trace, working), **caps}
+    return [limit for limit in (heat, power, overcurrent, _cap(trace, caps), _low_memory(trace)) if limit]
 
 
 def _known(values: Values) -> Values:
@@ -56,7 +60,7 @@ def _heat(trace: Trace) -> Limit | None:
     return None
 
 
-def _power(trace: Trace, working: Mask, *, may_infer: bool) -> Limit | None:
+def _power(trace: Trace, working: Mask) -> Limit | None:
     throttled = trace.mean(trace[q.POWER_THROTTLED], working)
     if throttled is not None:
         evidence = f"The power limit lowered the clock for {throttled:.0%} of the working time."
@@ -66,14 +70,32 @@ def _power(trace: Trace, working: Mask, *, may_infer: bool) -> Limit | None:
         share = trace.mean(trace[q.POWER] >= 0.97 * trace[q.POWER_LIMIT], working) or 0
         evidence = f"Power stood at the limit of {limit:.0f} W for {share:.0%} of the working time."
         return Limit("power", evidence, _FOR_POWER) if share >= 0.2 else None
-    return _inferred_power(trace, working) if may_infer else None
+    return None
+
+
+def _inferred_heat(trace: Trace, working: Mask) -> Limit | None:
+    if q.THERMAL_THROTTLED in trace.series or q.THERMAL_HEADROOM in trace.series:
+        return None
+    celsius = np.fmax(trace[q.TEMPERATURE], trace[q.HOTTEST]) if trace.is_jetson else trace[q.TEMPERATURE]
+    hot = _saturated(trace, working)[1] & (celsius >= (_CARD_HOT_FROM if trace.is_card else _JETSON_HOT_FROM))
+    if hot.sum() < _FEWEST_ROWS:
+        return None
+    evidence = (
+        f"At {CELSIUS.brief(trace.mean(celsius, hot))} the saturated GPU ran at {_clock_text(trace, hot)}, "
+        "as it does when heat lowers the clock. Throttling itself was not logged."
+    )
+    return Limit("heat", evidence, COOL_IT)
+
+
+def _saturated(trace: Trace, working: Mask) -> tuple[Mask, Mask]:
+    """The rows with a saturated GPU, and those of them in which it ran well below its ceiling."""
+    saturated = working & (trace[q.GPU_UTILIZATION] >= SATURATED_FROM)
+    return saturated, saturated & (trace[q.GPU_FREQUENCY] < HELD_DOWN_BELOW * trace[q.GPU_FREQUENCY_MAX])
 
 
 def _held_rows(trace: Trace, working: Mask) -> Mask | None:
-    """The rows in which a saturated GPU ran well below its ceiling, if that was the rule."""
-    saturated = working & (trace[q.GPU_UTILIZATION] >= SATURATED_FROM)
-    slow = trace[q.GPU_FREQUENCY] < HELD_DOWN_BELOW * trace[q.GPU_FREQUENCY_MAX]
-    held: Mask = saturated & slow
+    """Those rows, if they were the rule."""
+    saturated, held = _saturated(trace, working)
     return held if _is_the_rule(trace, held, saturated) else None
 
 
@@ -81,18 +103,16 @@ def _is_the_rule(trace: Trace, rows: Mask, among: Mask) -> bool:
     return bool(rows.sum() >= _FEWEST_ROWS) and (trace.mean(rows, among) or 0) >= 0.5
 
 
-def _clock_text(
-    trace: Trace, rows: Mask, clock: Quantity = q.GPU_FREQUENCY, ceiling: Quantity = q.GPU_FREQUENCY_MAX
-) -> str:
-    return (
-        " of ".join(f"{(trace.mean(trace[each], rows) or 0) / 1e6:.0f}" for each in (clock, ceiling)) + " MHz"
-    )
+def _clock_text(trace: Trace, rows: Mask) -> str:
+    hertz, ceiling = (trace.mean(trace[each], rows) or 0 for each in (q.GPU_FREQUENCY, q.GPU_FREQUENCY_MAX))
+    return f"{hertz / 1e6:.0f} of {MEGAHERTZ.text(ceiling)}"
 
 
 def _inferred_power(trace: Trace, working: Mask) -> Limit | None:
     """A card at its limit holds its power still by moving its clock. A capped clock does not move."""
     held = _held_rows(trace, working)
-    if held is None or not np.isfinite(trace[q.MEMORY_BUSY]).any():
+    is_logged = q.POWER_THROTTLED in trace.series or q.POWER_LIMIT in trace.series
+    if held is None or not trace.is_card or is_logged:
         return None
     watts = _known(trace[q.POWER][held])
     if len(watts) < _FEWEST_ROWS:
@@ -114,43 +134,40 @@ def _overcurrent(trace: Trace) -> Limit | None:
     return Limit("over-current", evidence, SPARE_THE_SUPPLY) if events else None
 
 
-def _low_ceiling(trace: Trace, working: Mask) -> Limit | None:
-    module = module_named(trace.subject.module)
-    if module is None:
-        return None
-    caps = []
-    for name, quantity, rated_mhz in (
-        ("GPU", q.GPU_FREQUENCY_MAX, module.gpu_mhz),
-        ("memory", q.MEMORY_FREQUENCY_MAX, module.memory_mhz),
-    ):
+def _low_ceilings(trace: Trace, working: Mask) -> dict[str, str]:
+    """By the clock's name, as in `_held_clocks`."""
+    caps = {}
+    clocks = (("GPU", q.GPU_FREQUENCY_MAX), ("memory", q.MEMORY_FREQUENCY_MAX))
+    for (name, quantity), rated in zip(clocks, rated_mhz(trace) or ()):
         ceilings = trace.cells(quantity)
-        capped = working & (ceilings < CAPPED_BELOW * rated_mhz) & ~(trace[q.THERMAL_THROTTLED] > 0)
+        capped = working & (ceilings < CAPPED_BELOW * rated) & ~(trace[q.THERMAL_THROTTLED] > 0)
         share = trace.mean(capped, working & np.isfinite(ceilings)) or 0
         if share >= _CAPPED_FOR:  # name the cap that stood longest, since a mean of several never existed
             distinct, places = np.unique(ceilings[capped], return_inverse=True)
             mhz = distinct[np.bincount(places, trace.lengths[capped]).argmax()]
+            rating = f"{rated:.0f} MHz{'' if trace.subject.module else ' or more'}"
             when = f", for {share:.0%} of the working time" if share < 0.95 else ""
-            caps.append(f"The {name} clock was capped at {mhz:.0f} of its rated {rated_mhz:.0f} MHz{when}.")
-    return Limit("clock-cap", " ".join(caps), _FOR_CAP) if caps else None
+            caps[name] = f"The {name} clock was capped at {mhz:.0f} of its rated {rating}{when}."
+    return caps
 
 
-def _held_clock(trace: Trace, working: Mask) -> Limit | None:
-    held = _held_rows(trace, working)
-    if held is None:
-        return None
-    return Limit("clock-cap", f"Though saturated, the GPU ran at {_clock_text(trace, held)}.", _FOR_CAP)
-
-
-def _held_memory_clock(trace: Trace, working: Mask) -> Limit | None:
-    """The governor should raise a memory clock that is so well used. At its idle steps, any share is high."""
-    clock, ceiling = trace[q.MEMORY_FREQUENCY], trace[q.MEMORY_FREQUENCY_MAX]
+def _held_clocks(trace: Trace, working: Mask) -> dict[str, str]:
+    """Clocks that stayed low though they were needed. A Jetson's governor often leaves the memory's so."""
+    caps = {}
+    if (held := _held_rows(trace, working)) is not None:
+        caps["GPU"] = f"Though saturated, the GPU ran at {_clock_text(trace, held)}."
+    clock, top = trace[q.MEMORY_FREQUENCY], top_memory_hertz(trace)
     fed = working & (trace[q.GPU_UTILIZATION] >= FED_FROM)
-    slow = (clock >= LOWEST_MEMORY_CEILING_HERTZ) & (clock < HELD_DOWN_BELOW * ceiling)
-    held = fed & slow & (trace[q.MEMORY_BANDWIDTH] >= BANDWIDTH_BOUND_FROM)
-    if not _is_the_rule(trace, held, fed):
-        return None
-    stayed = _clock_text(trace, held, q.MEMORY_FREQUENCY, q.MEMORY_FREQUENCY_MAX)
-    return Limit("clock-cap", f"Though much used, the memory ran at {stayed}.", _FOR_CAP)
+    held = fed & (clock < HELD_DOWN_BELOW * top) & (trace[q.MEMORY_BANDWIDTH] >= BANDWIDTH_FREE_BELOW)
+    if _is_the_rule(trace, held, fed):
+        mhz = np.quantile(clock[held], 0.5, method="lower") / 1e6
+        caps["memory"] = f"Though much used, the memory ran at {mhz:.0f} of {MEGAHERTZ.text(top)}."
+    return caps
+
+
+def _cap(trace: Trace, caps: dict[str, str]) -> Limit | None:
+    advice = _FOR_CARDS_CAP if trace.is_card else _FOR_CAP
+    return Limit("clock-cap", " ".join(caps.values()), advice) if caps else None
 
 
 def _low_memory(trace: Trace) -> Limit | None:

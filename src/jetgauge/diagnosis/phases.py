@@ -13,19 +13,23 @@ Take twelve rows of a second, of a copy that starts and stops in the middle of a
 4. Each phase is judged by its means over time. A row at a border belongs partly to both sides, so it is left
    out. So are the first seconds of a Jetson's memory figure, which is slow to rise.
 5. A lone blip of work counts as rest, and neighbours with one verdict become one phase.
+6. If no work is found, but a little keeps coming throughout, the bar for idleness is lowered to find it.
 """
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jetgauge.diagnosis.assessment import Verdict
-from jetgauge.diagnosis.bottleneck import BANDWIDTH_FREE_BELOW, RULES, Signals, decide, signals
+from jetgauge.diagnosis.bottleneck import BANDWIDTH_FREE_BELOW, LIGHT_FROM, Signals, signals
+from jetgauge.diagnosis.rules import RULES, decide
 from jetgauge.model import quantities as q
 from jetgauge.model.quantities import Quantity
+from jetgauge.model.reading import IDLE_BELOW
 from jetgauge.model.trace import Mask, Trace, Values, is_outage
 
 Indices = NDArray[np.intp]
@@ -65,7 +69,20 @@ class Phases(NamedTuple):
 
 
 def find_phases(trace: Trace) -> Phases:
-    cutter = _Cutter(trace)
+    phases = _cut(trace, IDLE_BELOW)
+    return _cut(trace, LIGHT_FROM) if not phases.working.any() and _keeps_coming(trace) else phases
+
+
+def _keeps_coming(trace: Trace) -> bool:
+    """Whether there is light work in at least four fifths of the time, as from a camera."""
+    clock = np.r_[0, np.cumsum(trace.lengths)]
+    busy = np.r_[0, np.cumsum(np.nan_to_num(trace[q.GPU_UTILIZATION]) * trace.lengths)]
+    fifths = np.diff(np.interp(np.linspace(0, clock[-1], 6), clock, busy))
+    return bool(clock[-1] >= 2 * SHORTEST_SECONDS and np.sum(fifths >= LIGHT_FROM * clock[-1] / 5) >= 4)
+
+
+def _cut(trace: Trace, idle_below: float) -> Phases:
+    cutter = _Cutter(trace, idle_below)
     rough = cutter.judged(cutter.rough_starts())
     busy_seconds = np.add.reduceat(np.nan_to_num(trace[q.GPU_UTILIZATION]) * trace.lengths, rough.starts)
     resting = np.r_[True, ~rough.working, True]
@@ -76,8 +93,9 @@ def find_phases(trace: Trace) -> Phases:
 
 
 class _Cutter:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, idle_below: float) -> None:
         self._trace = trace
+        self._signals = partial(signals, trace, idle_below=idle_below)
         self._clock = np.r_[0, np.cumsum(trace.lengths)]  # the measured seconds before each row, and in all
         self._outages = is_outage(trace.lengths)
         after_long_gap = trace.follows_gap & (np.diff(trace.times, prepend=0) > SHORTEST_SECONDS)
@@ -88,8 +106,10 @@ class _Cutter:
     def rough_starts(self) -> Indices:
         """Steps 1 to 3."""
         trace, every = self._trace, np.ones(len(self._trace), bool)
-        never = np.broadcast_to(0.0, len(trace))
-        alone = signals(trace, trace.series, settled=every, whole=every, outage=self._outages, emc_high=never)
+        never, forever = (np.broadcast_to(each, len(trace)) for each in (0.0, np.inf))
+        alone = self._signals(
+            trace.series, seconds=forever, settled=every, whole=every, outage=self._outages, emc_high=never
+        )
         row_kinds = _KIND_OF_RULE[decide(alone)]
 
         starts = _changes(row_kinds)
@@ -135,9 +155,9 @@ class _Cutter:
             watched / _EMC_LAG_SECONDS
         )
         is_high = np.where(np.isnan(emc), np.nan, emc >= BANDWIDTH_FREE_BELOW)
-        found = signals(
-            trace,
+        found = self._signals(
             means,
+            seconds=clock[stops] - clock[starts],
             settled=whole & (is_long | (is_level & ~seen_to_begin)),
             whole=whole,
             outage=np.logical_and.reduceat(self._outages, starts),

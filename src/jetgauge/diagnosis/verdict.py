@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jetgauge.diagnosis.assessment import Assessment, Phase, Ruling, Verdict
-from jetgauge.diagnosis.bottleneck import FOR_GPU, FOR_MEMORY, RULES, Signals
+from jetgauge.diagnosis.assessment import Assessment, Cause, Phase, Ruling, Verdict
+from jetgauge.diagnosis.bottleneck import Signals
 from jetgauge.diagnosis.limits import find_limits
 from jetgauge.diagnosis.phases import IDLE, SHORTEST_SECONDS, VERDICTS, Phases, find_phases
+from jetgauge.diagnosis.rules import ADVICE, RULES
 from jetgauge.model import quantities as q
 from jetgauge.model.modules import Module
 from jetgauge.model.quantities import displayed
@@ -22,6 +23,7 @@ _START_UP_BELOW = 0.25  # GPU utilization while a program loads its data
 # Low power modes switch off up to half of the GPU, so a load at its limit can be far from the rated one.
 _NEAR_A_PEAK = 0.35
 _CLEAR_LEAD = 3.0
+_UNDETERMINED = VERDICTS.index(Verdict.UNDETERMINED)
 
 
 def judge(trace: Trace) -> Assessment:
@@ -49,7 +51,7 @@ def judge(trace: Trace) -> Assessment:
     )
     if len(trace):
         phases = find_phases(trace)
-        _decide_run(assessment, phases)
+        _decide_run(assessment, trace, phases)
         assessment.phases = _listed(trace, phases)
         assessment.phases_omitted = len(phases.starts) - len(assessment.phases)
         assessment.working_seconds = round(float(phases.seconds[phases.working].sum()), 3)
@@ -104,11 +106,13 @@ def _voters(phases: Phases) -> Mask:
     return working & ~start_up if busy_seconds[start_up].sum() < busy_seconds[~start_up].sum() else working
 
 
-def _decide_run(assessment: Assessment, phases: Phases) -> None:
+def _decide_run(assessment: Assessment, trace: Trace, phases: Phases) -> None:
     voters, kinds, seconds = _voters(phases), phases.kinds, phases.seconds
     shares = np.bincount(kinds[voters], seconds[voters]) / seconds[voters].sum()
     if shares.max() < _MAJORITY:
         parts = ", ".join(f"{share:.0%} {verdict}" for verdict, share in zip(VERDICTS, shares) if share)
+        if seconds[voters & (kinds != _UNDETERMINED)].sum() >= _MAJORITY * seconds[voters].sum():
+            assessment.verdict = Verdict.MIXED
         assessment.reason = f"No one limit holds for most of the working time: {parts}."
         assessment.advice = "Read the phases one by one, or measure each part of the work by itself."
         assessment.evidence = _evidence(phases, voters)
@@ -118,7 +122,7 @@ def _decide_run(assessment: Assessment, phases: Phases) -> None:
     winners &= phases.rules == rule_index
     pooled = Signals(*(np.array([weighted_mean(each, seconds * winners)], float) for each in phases.signals))
     rule = RULES[rule_index]
-    assessment.verdict, assessment.advice = rule.verdict, rule.advice
+    assessment.verdict, assessment.cause, assessment.advice = rule.verdict, rule.cause, rule.advise(trace)
     assessment.reason, assessment.evidence = rule.explain(pooled, 0), _evidence(phases, winners)
     if phases.working.any() and not winners.all():
         assessment.reason += (
@@ -140,6 +144,7 @@ def _listed(trace: Trace, phases: Phases) -> list[Phase]:
                 start_seconds=round(float(trace.times[start]), 3),
                 end_seconds=round(float(ends[start + phases.rows[index] - 1]), 3),
                 verdict=rule.verdict,
+                cause=rule.cause,
                 reason=rule.explain(phases.signals, index),
                 evidence=displayed({each: float(means[index]) for each, means in phases.means.items()}),
             )
@@ -163,8 +168,8 @@ class Shares(NamedTuple):
             f"and {self.bandwidth:.0%} of its memory bandwidth."
         )
         if self.arithmetic > self.bandwidth:
-            return Ruling(Verdict.GPU_BOUND, reason, FOR_GPU)
-        return Ruling(Verdict.MEMORY_BOUND, reason, FOR_MEMORY)
+            return Ruling(Verdict.GPU_BOUND, reason, ADVICE[Verdict.GPU_BOUND], Cause.ARITHMETIC)
+        return Ruling(Verdict.MEMORY_BOUND, reason, ADVICE[Verdict.MEMORY_BOUND], Cause.BANDWIDTH)
 
 
 def shares_of_peaks(

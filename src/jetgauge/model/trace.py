@@ -98,6 +98,12 @@ class Trace:
     def is_jetson(self) -> bool:
         return bool(self.subject.module or self.subject.family or np.isfinite(self[q.MEMORY_BANDWIDTH]).any())
 
+    @property
+    def is_card(self) -> bool:
+        """Some logs show neither this nor a Jetson."""
+        by_nvml = (self.subject.logged_by or "").startswith("nvidia-smi") or q.MEMORY_BUSY in self.series
+        return by_nvml and not self.is_jetson
+
     def mean(self, values: Values | Mask, rows: Mask | None = None) -> float | None:
         """Over the time in which the values are known, in all rows or the marked ones."""
         return weighted_mean(values, self.lengths if rows is None else self.lengths * rows)

@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from jetgauge.diagnosis.assessment import Assessment, Ruling, Verdict
+from jetgauge.diagnosis.bottleneck import LIGHT_FROM
 from jetgauge.diagnosis.verdict import KNOWN_THROUGHOUT, Shares, judge, shares_of_peaks
 from jetgauge.loadgen.result import LoadResult, PhaseResult
 from jetgauge.model import quantities as q
@@ -97,7 +98,7 @@ class Run:
 
 def _overruled(assessment: Assessment, ruling: Ruling) -> Assessment:
     phases = [
-        replace(phase, verdict=ruling.verdict, reason=ruling.reason)
+        replace(phase, verdict=ruling.verdict, cause=ruling.cause, reason=ruling.reason)
         if phase.verdict is Verdict.UNDETERMINED and q.GPU_UTILIZATION.key in phase.evidence
         else phase
         for phase in assessment.phases
@@ -107,7 +108,8 @@ def _overruled(assessment: Assessment, ruling: Ruling) -> Assessment:
 
 def _is_mostly_others(assessment: Assessment, command: Command) -> bool:
     working_percent = assessment.evidence.get(q.GPU_UTILIZATION.key, 0)
-    return (command.busy_before or 0) >= max(IDLE_BELOW, working_percent / 100 / 2)
+    least = IDLE_BELOW if assessment.verdict is Verdict.IDLE else LIGHT_FROM
+    return (command.busy_before or 0) >= max(least, working_percent / 100 / 2)
 
 
 def _of_command(assessment: Assessment, command: Command) -> Assessment:
@@ -141,5 +143,5 @@ def _of_command(assessment: Assessment, command: Command) -> Assessment:
         assessment.advice = (
             "Stop the other program, and measure again. `jetgauge top` shows who uses the GPU."
         )
-        assessment.verdict = Verdict.UNDETERMINED
+        assessment.verdict, assessment.cause = Verdict.UNDETERMINED, None
     return assessment

@@ -12,8 +12,8 @@ from typing import Any, Dict, List, NamedTuple, Optional, Union
 import msgspec
 import numpy as np
 
-from jetgauge.diagnosis.assessment import Ruling, Verdict
-from jetgauge.diagnosis.bottleneck import RULES
+from jetgauge.diagnosis.assessment import Ruling
+from jetgauge.diagnosis.rules import ADVICE
 from jetgauge.loadgen.result import LoadResult
 from jetgauge.model import quantities as q
 from jetgauge.model.trace import Subject, Trace, Values
@@ -156,10 +156,8 @@ def with_plot_facts(trace: Trace, csv: Path) -> Run:
     )
     trace.subject.platform, trace.started_at = facts.platform, facts.started_at
     name, _, reason = (facts.recorded_verdict or "").partition(". ")
-    rule = next((rule for rule in RULES if str(rule.verdict) == name), None)
-    if rule is None or rule.verdict is Verdict.UNDETERMINED:
-        return Run(trace)
-    return Run(trace, ruling=Ruling(rule.verdict, reason, rule.advice))
+    rulings = (Ruling(verdict, reason, advice) for verdict, advice in ADVICE.items() if str(verdict) == name)
+    return Run(trace, ruling=next(rulings, None))
 
 
 def _column(values: Values) -> _Column:

@@ -29,6 +29,7 @@ _MOST_MARKERS = 120
 _PHASE_COLOURS = {
     "gpu-bound": "#2da44e",
     "memory-bound": "#8250df",
+    "mixed": "#c98500",
     "host-bound": "#0b9aa5",
     "idle": "#ffffff",
 }

@@ -93,7 +93,8 @@ def wrote(files: Files) -> str:
 def verdict_lines(run: Run) -> Lines:
     assessment = run.assessment
     limits = [("Limit", f"{limit.id}. {limit.evidence} {limit.advice}") for limit in assessment.limits]
-    verdict = [("Verdict", str(run.verdict)), ("Why", assessment.reason), ("Try", assessment.advice)]
+    cause = f" ({assessment.cause})" if assessment.cause else ""
+    verdict = [("Verdict", f"{run.verdict}{cause}"), ("Why", assessment.reason), ("Try", assessment.advice)]
     return verdict + (limits or [("Limits", "none seen")])
 
 

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.skipif(not CAPTURES.is_dir(), reason="there are no capt
         ("tegrastats/xavier-nx.log", 103, 89.09, "undetermined", []),
         ("tegrastats/agx-orin.log", 182, 6.45, "host-bound", []),
         ("tegrastats/thor.log", 3, None, "undetermined", []),
-        ("nvidia-smi/v100.csv", 107, 3.67, "idle", []),
+        ("nvidia-smi/v100.csv", 107, 3.67, "host-bound", []),
         ("nvidia-smi/rtx2070.csv", 224, 24.376, "host-bound", []),
         ("nvidia-smi/h100-idle.csv", 28, 0, "idle", []),
         ("nvidia-smi/h100-gemm-fp16.csv", 28, 99.96, "gpu-bound", ["power"]),

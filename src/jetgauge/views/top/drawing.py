@@ -11,7 +11,7 @@ from jetgauge.support.text import printable
 UNKNOWN = "-"
 # The terminal's colours for those of the gauges that it has no name for.
 COLOURS = {"purple": "magenta", "pink": "bright_blue", "teal": "cyan", "amber": "yellow"}
-VERDICT_COLOURS = {"gpu-bound": "green", "memory-bound": "magenta", "host-bound": "cyan"}
+VERDICT_COLOURS = {"gpu-bound": "green", "memory-bound": "magenta", "mixed": "yellow", "host-bound": "cyan"}
 
 
 def plain(text: str, style: str = "") -> Text:
