@@ -6,12 +6,13 @@ import ssl
 import subprocess
 import threading
 from contextlib import ExitStack, closing, contextmanager
+from email.message import Message
 
 import pytest
 from prometheus_client import CollectorRegistry, Gauge
 
 from jetgauge.http.address import Address, parse_address
-from jetgauge.http.security import Credentials, tls_context
+from jetgauge.http.security import Credentials, authorization, is_local, tls_context
 from jetgauge.http.server import MAX_CONNECTIONS, MAX_REQUEST_BYTES, Response, Server, metrics_route
 from jetgauge.support.errors import JetgaugeError
 from support.certificates import self_signed
@@ -155,10 +156,40 @@ def test_credentials_as_an_editor_saves_them(tmp_path):
         assert get(f"{server.url}/open").status == 200
 
 
+def test_a_comment_is_no_credential(tmp_path):
+    users, tokens = tmp_path / "users", tmp_path / "tokens"
+    users.write_text("# The class of this term\n#bo:revoked\nana:pass#word\n")
+    tokens.write_text("\ufeff# for Prometheus\n  #revoked\ns3cret\n", encoding="utf-8")
+    credentials = Credentials(users, tokens)
+    for header in "Bearer # for Prometheus", "Bearer #revoked", "Bearer revoked":
+        assert not credentials.accept(header)
+    for pair, accepted in (b"#bo:revoked", False), (b"bo:revoked", False), (b"ana:pass#word", True):
+        assert credentials.accept(f"Basic {base64.b64encode(pair).decode()}") == accepted
+    assert authorization(None, tokens) == "Bearer s3cret"
+    assert credentials.accept(authorization(users, None))
+
+
+@pytest.mark.parametrize(
+    ("peer", "local"),
+    [
+        ("127.0.0.1", True),
+        ("127.0.1.1", True),
+        ("::1", True),
+        ("::ffff:127.0.0.1", True),
+        ("192.0.2.7", False),
+        ("::ffff:192.0.2.7", False),
+        ("fe80::1%eth0", False),
+    ],
+)
+def test_only_loopback_is_local(peer, local):
+    assert is_local(peer, Message()) == local
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         (b" \n", "empty"),
+        (b"# ana:hunter2\n", "only comments"),
         (b"hunter2\n", "USER:PASSWORD"),
         (b"ana:\n", "USER:PASSWORD"),
         (b"ana:$2y$10$hunter2\n", "hashed"),

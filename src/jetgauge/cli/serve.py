@@ -56,6 +56,13 @@ def _file_option(name: str, text: str) -> Callable[[Callable[..., Any]], Callabl
 @_file_option("tls-key", "The certificate's PEM key.")
 @_file_option("basic-auth-file", "Require one of the USER:PASSWORD lines of this file.")
 @_file_option("bearer-token-file", "Require one of the tokens in this file, one a line.")
+@click.option(
+    "--share-processes",
+    is_flag=True,
+    envvar="JETGAUGE_SHARE_PROCESSES",
+    show_envvar=True,
+    help="Show the GPU's processes to every client, not only to local and authenticated ones.",
+)
 def serve(
     listen: Address,
     source: str,
@@ -66,6 +73,7 @@ def serve(
     tls_key: Path | None,
     basic_auth_file: Path | None,
     bearer_token_file: Path | None,
+    share_processes: bool,
 ) -> None:
     """Serve this board's metrics to Prometheus, and a live page.
 
@@ -85,7 +93,7 @@ def serve(
         catching_signals(lambda number: signal.default_int_handler(number, None))
     )
     try:
-        from jetgauge.exporter import PUBLIC_PATHS, routes
+        from jetgauge.exporter import PUBLIC_PATHS, routes, totals_only
         from jetgauge.http.security import Credentials, tls_context
         from jetgauge.http.server import Server
         from jetgauge.sampling.sampler import open_sampler
@@ -99,7 +107,8 @@ def serve(
         with Server(listen, tls=tls, credentials=credentials) as server, open_sampler(
             source, root, interval_seconds=interval, demo=demo, use_exporter=False, keep_trying=True, log=tell
         ) as sampler:
-            server.start(routes(sampler.latest), public=PUBLIC_PATHS)
+            for_strangers = None if share_processes else routes(totals_only(sampler.latest))
+            server.start(routes(sampler.latest), for_strangers=for_strangers, public=PUBLIC_PATHS)
             tell(f"Serving {sampler.latest().platform} at {server.url}/metrics")
             while True:
                 signal.pause()

@@ -41,6 +41,21 @@ def routes(latest: Callable[[], Reading]) -> dict[str, Route]:
     }
 
 
+def totals_only(latest: Callable[[], Reading]) -> Callable[[], Reading]:
+    """The same readings without their processes, so that no route made from them can name a program."""
+    kept = (Reading(), Reading())
+
+    def without_processes() -> Reading:
+        nonlocal kept
+        reading, (whole, reduced) = latest(), kept
+        if reading is not whole:  # a Renderer knows a reading by its identity
+            reduced = msgspec.structs.replace(reading, processes=[])
+            kept = reading, reduced
+        return reduced
+
+    return without_processes
+
+
 def _health(reading: Reading) -> Response:
     """Healthy while any source is fresh: restarting the exporter would not mend the others."""
     if reading.is_fresh:

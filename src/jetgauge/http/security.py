@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import base64
 import hmac
+import ipaddress
 import ssl
+from email.message import Message
+from functools import lru_cache
 from pathlib import Path
 
 from jetgauge.support.errors import JetgaugeError
 
 _MAX_SECRET_BYTES = 64 * 1024
 _HASH_PREFIXES = ("$2a$", "$2b$", "$2y$", "$apr1$", "$5$", "$6$", "{SHA}")
+_PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Real-IP")
 
 
 def tls_context(certificate: Path, key: Path) -> ssl.SSLContext:
@@ -48,6 +52,18 @@ class Credentials:
         )
 
 
+def is_local(peer: str, headers: Message) -> bool:
+    """Whether a request began on this machine. One that a proxy here passes on began elsewhere."""
+    return _is_loopback(peer) and not any(name in headers for name in _PROXY_HEADERS)
+
+
+@lru_cache(maxsize=64)
+def _is_loopback(peer: str) -> bool:
+    address = ipaddress.ip_address(peer.partition("%")[0])
+    # A listener on [::] sees 127.0.0.1 as ::ffff:127.0.0.1.
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
 def authorization(basic_file: Path | None, bearer_file: Path | None) -> str | None:
     """The Authorization header for a client: the first credential in the file that is given."""
     if bearer_file:
@@ -74,7 +90,9 @@ def _lines(path: Path) -> list[str]:
         raise JetgaugeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     if len(text) > _MAX_SECRET_BYTES:
         raise JetgaugeError(f"{path} is over {_MAX_SECRET_BYTES // 1024} KiB. Name the credentials file.")
-    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    lines = [line for line in map(str.strip, text.split("\n")) if line and not line.startswith("#")]
     if not lines:
-        raise JetgaugeError(f"{path} is empty. Write one credential on each line.")
+        raise JetgaugeError(
+            f"{path} is empty, or has only comments. Write one credential on each line, with no # before it."
+        )
     return lines

@@ -26,7 +26,7 @@ from prometheus_client.exposition import choose_encoder, gzip_accepted
 from prometheus_client.registry import CollectorRegistry
 
 from jetgauge.http.address import Address
-from jetgauge.http.security import Credentials
+from jetgauge.http.security import Credentials, is_local
 from jetgauge.support.errors import JetgaugeError
 
 MAX_CONNECTIONS = 64
@@ -59,6 +59,7 @@ class Server:
         self._tls = tls
         self._credentials = credentials
         self._routes: Mapping[str, Route] = {}
+        self._for_strangers: Mapping[str, Route] | None = None
         self._public: Collection[str] = ()
         self._last_active: dict[socket.socket, float] = {}
         self._lock = threading.Condition()
@@ -68,9 +69,18 @@ class Server:
     def url(self) -> str:
         return f"{'https' if self._tls else 'http'}://{self.address}"
 
-    def start(self, routes: Mapping[str, Route], *, public: Collection[str] = ()) -> None:
-        """Answer in the background. The `public` paths need no credentials."""
-        self._routes, self._public = routes, public
+    def start(
+        self,
+        routes: Mapping[str, Route],
+        *,
+        for_strangers: Mapping[str, Route] | None = None,
+        public: Collection[str] = (),
+    ) -> None:
+        """Answer in the background. The `public` paths need no credentials.
+
+        `for_strangers` takes the place of `routes` for a client that is neither local nor authenticated.
+        """
+        self._routes, self._for_strangers, self._public = routes, for_strangers, public
         threading.Thread(target=self._accept, name="http", daemon=True).start()
 
     def close(self) -> None:
@@ -88,7 +98,7 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def answer(self, connection: socket.socket, path: str, headers: Message) -> Response:
+    def answer(self, connection: socket.socket, peer: str, path: str, headers: Message) -> Response:
         credentials = None if path in self._public else self._credentials
         if credentials and not credentials.accept(headers.get("Authorization", "")):
             return Response(
@@ -99,12 +109,13 @@ class Server:
         with self._lock:
             if connection in self._last_active:
                 self._last_active[connection] = time.monotonic()
-        if path not in self._routes:
-            return Response(
-                f"Not found. Try {', '.join(self._routes)}\n".encode(), status=HTTPStatus.NOT_FOUND
-            )
+        routes = self._routes
+        if self._for_strangers is not None and not credentials and not is_local(peer, headers):
+            routes = self._for_strangers
+        if path not in routes:
+            return Response(f"Not found. Try {', '.join(routes)}\n".encode(), status=HTTPStatus.NOT_FOUND)
         try:
-            return self._routes[path](headers)
+            return routes[path](headers)
         except Exception:
             log.exception("Cannot answer %s", path)
             return Response(b"Failed. See the server's log.\n", status=HTTPStatus.INTERNAL_SERVER_ERROR)
@@ -181,7 +192,8 @@ class _Conversation(BaseHTTPRequestHandler):
         if headers.get("Content-Length", "0") != "0" or "Transfer-Encoding" in headers:
             self.send_error(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, explain="Send no request body")
             return
-        response = self._owner.answer(self.connection, self.path.partition("?")[0], headers)
+        path = self.path.partition("?")[0]
+        response = self._owner.answer(self.connection, self.client_address[0], path, headers)
         extra = "".join([f"{name}: {value}\r\n" for name, value in response.headers])
         head = (
             f"HTTP/1.1 {response.status.value} {response.status.phrase}\r\n"
