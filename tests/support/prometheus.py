@@ -1,7 +1,6 @@
-"""A real Prometheus on loopback. JETGAUGE_TEST_PROMETHEUS names another build to test against."""
+"""A real Prometheus on loopback: the first on the PATH."""
 
 import json
-import os
 import subprocess
 import urllib.parse
 import urllib.request
@@ -32,7 +31,7 @@ def prometheus(folder, config=None, flags=()):
     (folder / "prometheus.yml").write_text(json.dumps(config or {}))
     address = f"127.0.0.1:{free_port()}"
     command = [
-        os.environ.get("JETGAUGE_TEST_PROMETHEUS") or require("prometheus"),
+        require("prometheus"),
         f"--config.file={folder / 'prometheus.yml'}",
         f"--storage.tsdb.path={folder / 'data'}",
         "--storage.tsdb.retention.time=100y",

@@ -20,7 +20,11 @@ from jetgauge.support.text import printable
 MOST_RESPONSE_BYTES = 64 * 2**20
 ANSWER_SECONDS = 130.0  # for the whole of one; the server's own limit is two minutes by default
 _PASTED_PAGE = re.compile(r"/(api/v1(/.*)?|(classic/)?graph|query|targets|alerts|rules|status|vmui)$")
-_TOO_MUCH = re.compile(r"too many samples|maxSamples|exceeded the (maximum|limit)|timed out|timeout", re.I)
+_TOO_MUCH = re.compile(
+    r"too many samples|maxSamples|exceeded the (maximum|limit)|timed out|timeout"
+    r"|deadline exceeded",  # Prometheus 3, when the time runs out in its storage
+    re.I,
+)
 _TOO_LONG = "time range exceeds the limit"  # Mimir's and Cortex's words, with any status
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|\[::1\]")
 
