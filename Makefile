@@ -16,6 +16,7 @@ lint: $(VENV)/.installed-dev
 	$(VENV)/bin/lint-imports
 
 $(VENV)/.installed: pyproject.toml
+	@$(PYTHON) scripts/_environment.py
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --upgrade pip
 	$(VENV)/bin/pip install --quiet --editable .

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Load the GPU at one of three levels. `jetgauge load` has many more."""
 
+import os
 import sys
 
 try:
@@ -8,8 +9,11 @@ try:
 
     from jetgauge.cli.main import main
     from jetgauge.cli.options import demo_option, duration
-except ModuleNotFoundError as error:
-    sys.exit(f"{error}. Run `. .venv/bin/activate` first; README.md says how to make that environment.")
+except ImportError as error:
+    sys.path.append(os.path.dirname(os.path.realpath(__file__)))
+    from _environment import why_not_imported
+
+    sys.exit(why_not_imported(error))
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
@@ -22,9 +26,10 @@ except ModuleNotFoundError as error:
     help="30, 90 or 100% busy.",
 )
 @demo_option
-def stress(seconds: float, intensity: str, demo: bool) -> None:
+def stress(seconds, intensity, demo):
+    # type: (float, str, bool) -> None
     """Keep the GPU busy for a while, and verify what it computes."""
-    main(["load", intensity, "--duration", f"{seconds:f}", *["--demo"] * demo])
+    main(["load", intensity, "--duration", format(seconds, "f")] + ["--demo"] * demo)
 
 
 if __name__ == "__main__":
