@@ -12,7 +12,8 @@ services:
         BASE_IMAGE: ${JETGAUGE_LOADGEN_BASE:-nvcr.io/nvidia/l4t-base:r32.7.1}
         PINS: jetpack4.txt
         PYTHON: python3.8
-        CUDA_FILES: "" # the runtime mounts the host's CUDA
+        HOST_CUDA: "yes"
+        CUDA_FILES: ""
 
   exporter-5: &exporter-5
     build:
@@ -24,7 +25,8 @@ services:
       args:
         BASE_IMAGE: ${JETGAUGE_LOADGEN_BASE:-nvcr.io/nvidia/l4t-cuda:11.4.19-runtime}
         PINS: jetpack5.txt
-        CUDA_FILES: libnvrtc.so libcublas.so libcufft.so libcurand.so libcusolver.so libcusparse.so
+        CUDA_FILES: >-
+          libnvrtc.so libnvrtc-builtins.so libcublas.so libcufft.so libcurand.so libcusolver.so libcusparse.so
 
   exporter-6: &exporter-6
     build:
@@ -60,6 +62,7 @@ services:
         BASE_IMAGE: ${JETGAUGE_LOADGEN_BASE:-nvcr.io/nvidia/cuda:13.0.0-runtime-ubuntu24.04}
         PINS: jetpack7.txt
         APT_PACKAGES: cuda-cudart-dev-13-0
+        CUDA_FILES: &with-headers libnvrtc.so libnvrtc-builtins.so libcublas.so cuda_fp16.h # CuPy 14 demands them
 
   # Orin needs this one: CUDA 13.0's cuBLAS has no code for it.
   exporter-7.2: *exporter-7
@@ -69,6 +72,7 @@ services:
         BASE_IMAGE: ${JETGAUGE_LOADGEN_BASE:-nvidia/cuda:13.2.1-runtime-ubuntu24.04}
         PINS: jetpack7.txt
         APT_PACKAGES: cuda-cudart-dev-13-2
+        CUDA_FILES: *with-headers
 
   # The same, by their longer names.
   exporter-4.6: *exporter-4

@@ -10,17 +10,18 @@ services:
 
   # The socket is mounted here, not in the exporter, since a mounted socket dies with each restart of its service.
   jtop-relay:
-    extends: {file: compose.yaml, service: exporter}
-    build: !reset null
+    image: jetgauge-exporter:jetpack${JETPACK:-6}
+    pull_policy: never
+    restart: unless-stopped
     entrypoint: [relay-jtop.sh]
-    command: !reset []
-    runtime: !reset null
-    volumes: !override
-      - type: bind
-        source: /run/jtop.sock
-        target: /run/jtop.sock
-        read_only: true
-        bind: {create_host_path: false, recursive: disabled}
+    network_mode: host
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: [no-new-privileges:true]
+    init: true
+    logging: {driver: local}
+    volumes:
+      - {type: bind, source: /run/jtop.sock, target: /run/jtop.sock, read_only: true, bind: {create_host_path: false}}
       - jtop:/relay
 
 volumes:

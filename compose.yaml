@@ -1,9 +1,11 @@
-# docker compose up                         exporter, a local Prometheus and one run of the lab profile
-# docker compose up -d exporter             only the exporter, for a fleet's Prometheus
-# docker compose run --rm loadgen PROFILE   one load job
-# docker compose run --rm report            the latest load run, as CSV and plot in logs/
+# docker compose up                          exporter, a local Prometheus, one lab run, and its files in logs/
+# docker compose up -d exporter              only the exporter, for a fleet's Prometheus
+# docker compose run --rm jetgauge COMMAND   any command, such as `lab --contrast` or `doctor --load`
+# docker compose run --rm loadgen PROFILE    one load job, which Prometheus scrapes
+# docker compose run --rm report             the latest load run, as CSV and plot in logs/
 #
-# Settings go in .env, such as JETPACK=5. docs/containers.md lists them. Needs Compose 2.32 or later.
+# Settings go in .env, such as JETPACK=5. docs/containers.md lists them.
+# These files use nothing newer than Compose 2.18, the last that Docker packaged for JetPack 4.
 name: jetgauge
 
 x-confined: &confined
@@ -16,31 +18,52 @@ x-confined: &confined
   logging:
     driver: local # rotated, unlike the default
 
-# A missing path is an error, not a new folder on the host. File systems mounted below it stay out:
-# older engines and kernels would leave them writable.
-x-read-only: &read-only
-  type: bind
-  read_only: true
-  bind: {create_host_path: false, recursive: disabled}
+# A missing path is an error, not a new folder on the host.
+x-writable: &writable {type: bind, bind: {create_host_path: false}}
+x-read-only: &read-only {type: bind, read_only: true, bind: {create_host_path: false}}
+x-kernel-files: &kernel-files {type: volume, read_only: true, volume: {nocopy: true}}
 
+x-mounts:
+  - &sys {<<: *kernel-files, source: host-sys, target: /host/sys}
+  - &debugfs {<<: *kernel-files, source: host-debugfs, target: /host/sys/kernel/debug}
+  - &proc {<<: *kernel-files, source: host-proc, target: /host/proc}
+  - &release {<<: *read-only, source: /etc/nv_tegra_release, target: /host/etc/nv_tegra_release}
+  - &power-modes {<<: *read-only, source: /etc/nvpmodel.conf, target: /host/etc/nvpmodel.conf}
+  - &power-mode {<<: *read-only, source: /var/lib/nvpmodel, target: /host/var/lib/nvpmodel}
+  - &time-zone {<<: *read-only, source: /etc/localtime, target: /host/etc/localtime}
+  - &logs {<<: *writable, source: ./logs, target: /work/logs}
+  - &reflection {<<: *writable, source: ./reflection.txt, target: /work/reflection.txt}
+
+# Only one service builds each tag: two would race on Docker's containerd image store.
 x-exporter-image: &exporter-image
-  extends: {file: compose.jetpack.yaml, service: "exporter-${JETPACK:-6}"}
   image: jetgauge-exporter:jetpack${JETPACK:-6}
   pull_policy: never
-  build: {context: ., dockerfile: exporter/Dockerfile, network: host}
+
+x-with-gpu: &with-gpu
+  extends: {file: compose.jetpack.yaml, service: "loadgen-${JETPACK:-6}"}
+  pull_policy: never
+  runtime: nvidia
+  oom_score_adj: 1000 # the GPU shares the board's memory; if that runs out, the load goes first
+
+x-as-owner: &as-owner
+  cap_add: [SETUID, SETGID] # only to become the owner of logs/, which drops them
+  working_dir: /work
+
+x-from-prometheus: &from-prometheus
+  JETGAUGE_PROMETHEUS: http://127.0.0.1:${JETGAUGE_PROMETHEUS_PORT:-9090}
+  JETGAUGE_WAIT_FOR: http://127.0.0.1:${JETGAUGE_PROMETHEUS_PORT:-9090}/-/ready
+  TZ: :/host/etc/localtime # a time means what it means on the board
 
 services:
   exporter:
     <<: [*confined, *exporter-image]
+    extends: {file: compose.jetpack.yaml, service: "exporter-${JETPACK:-6}"}
+    build: {context: ., dockerfile: exporter/Dockerfile, network: host}
     restart: unless-stopped
+    environment:
+      JETGAUGE_SHARE_PROCESSES: ${JETGAUGE_SHARE_PROCESSES:-false}
     command: [serve, --root, /host, --source, "${JETGAUGE_SOURCE:-auto}", --listen, "${JETGAUGE_LISTEN:-0.0.0.0:9810}"]
-    volumes:
-      - {<<: *read-only, source: /sys, target: /host/sys}
-      - {<<: *read-only, source: /sys/kernel/debug, target: /host/sys/kernel/debug}
-      - {<<: *read-only, source: /proc, target: /host/proc}
-      - {<<: *read-only, source: /etc/nv_tegra_release, target: /host/etc/nv_tegra_release}
-      - {<<: *read-only, source: /etc/nvpmodel.conf, target: /host/etc/nvpmodel.conf}
-      - {<<: *read-only, source: /var/lib/nvpmodel, target: /host/var/lib/nvpmodel}
+    volumes: [*sys, *debugfs, *proc, *release, *power-modes, *power-mode]
 
   prometheus:
     <<: *confined
@@ -70,21 +93,17 @@ services:
       - prometheus:/prometheus
 
   loadgen:
-    <<: *confined
-    extends: {file: compose.jetpack.yaml, service: "loadgen-${JETPACK:-6}"}
+    <<: [*confined, *with-gpu]
     image: jetgauge-loadgen:jetpack${JETPACK:-6}
-    pull_policy: never
     build:
       context: .
       dockerfile: loadgen/Dockerfile
       network: host
-      tags: [jetgauge-loadgen:latest] # what `jetgauge load --container` runs
+      tags: ["${COMPOSE_PROJECT_NAME}-loadgen:latest"] # what `jetgauge load --container` runs
     restart: "no"
     depends_on: [prometheus]
     labels: {jetgauge.job: compose} # so that `jetgauge jobs` shows it
-    runtime: nvidia
     group_add: [video]
-    oom_score_adj: 1000 # the GPU shares the board's memory; if that runs out, the load goes first
     environment:
       JETGAUGE_EXPORTER: http://${JETGAUGE_LISTEN:-127.0.0.1:9810}
     working_dir: /work
@@ -94,19 +113,51 @@ services:
       - {<<: *read-only, source: ./loadgen, target: /work/loadgen}
       - kernels:/cache
 
+  # The end of `up`: the lab's files, from what Prometheus has scraped.
+  results:
+    <<: [*confined, *exporter-image, *as-owner]
+    restart: "no"
+    depends_on:
+      loadgen: {condition: service_completed_successfully} # any sooner, it might find an earlier run
+    environment: *from-prometheus
+    entrypoint: [as_owner.py, lab, --prometheus, "http://127.0.0.1:${JETGAUGE_PROMETHEUS_PORT:-9090}"]
+    volumes: [*logs, *reflection, *time-zone]
+
   report:
-    <<: [*confined, *exporter-image]
+    <<: [*confined, *exporter-image, *as-owner]
     profiles: [report]
     depends_on: [prometheus]
-    cap_add: [SETUID, SETGID] # only to become the owner of logs/, which drops them
+    environment: *from-prometheus
+    entrypoint: [as_owner.py, export]
+    volumes: [*logs, *time-zone]
+
+  # Any command, for someone with only Docker. Its image is loadgen's, layer for layer.
+  jetgauge:
+    <<: [*confined, *with-gpu, *as-owner]
+    image: jetgauge-commands:jetpack${JETPACK:-6}
+    build: {context: ., dockerfile: loadgen/Dockerfile, network: host}
+    profiles: [commands]
+    depends_on: [exporter] # which lends the figures that only root may read
     environment:
-      JETGAUGE_PROMETHEUS: http://127.0.0.1:${JETGAUGE_PROMETHEUS_PORT:-9090}
-      TZ: :/host/etc/localtime # a typed time means what it means on the board
-    working_dir: /work
-    entrypoint: [report.sh]
+      <<: *from-prometheus
+      JETGAUGE_BOARD: --root /host
+      JETGAUGE_EXPORTER: http://${JETGAUGE_LISTEN:-127.0.0.1:9810}
+      JETGAUGE_WAIT_FOR: http://${JETGAUGE_LISTEN:-127.0.0.1:9810}/
+      JETPACK: ${JETPACK:-6}
+      HOME: /tmp
+    entrypoint: [as_owner.py]
+    command: [--help]
     volumes:
-      - {type: bind, source: ./logs, target: /work/logs, bind: {create_host_path: false}}
-      - {<<: *read-only, source: /etc/localtime, target: /host/etc/localtime}
+      - {<<: *read-only, source: ., target: /work}
+      - *logs
+      - *reflection
+      - *time-zone
+      - *sys
+      - *debugfs
+      - *proc
+      - *release
+      - *power-modes
+      - *power-mode
 
   # docker compose up -d grafana
   grafana:
@@ -139,3 +190,11 @@ volumes:
   prometheus:
   kernels:
   grafana:
+  # Not bind mounts, which bring along the file systems mounted below a path, and before Linux 5.12 leave them
+  # writable. These bind the one file system, and `private` keeps later mounts out. Removing one deletes nothing.
+  host-sys:
+    driver_opts: {type: none, o: "bind,ro,private", device: /sys}
+  host-debugfs:
+    driver_opts: {type: none, o: "bind,ro,private", device: /sys/kernel/debug}
+  host-proc:
+    driver_opts: {type: none, o: "bind,ro,private", device: /proc}

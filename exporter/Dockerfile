@@ -23,7 +23,7 @@ RUN pip install "jetson-stats==${JETSON_STATS_VERSION}"
 
 COPY src /src/src
 RUN pip install --no-deps --force-reinstall /src
-COPY exporter/relay-jtop.sh exporter/report.sh /opt/jetgauge/bin/
+COPY exporter/as_owner.py exporter/relay-jtop.sh /opt/jetgauge/bin/
 
 # "void" keeps the GPU out even where NVIDIA's runtime is Docker's default.
 ENV NVIDIA_VISIBLE_DEVICES=void JETGAUGE_IN_CONTAINER=1 PYTHONUNBUFFERED=1 LANG=C.UTF-8 HOME=/tmp

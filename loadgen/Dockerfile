@@ -3,11 +3,12 @@
 ARG BASE_IMAGE=nvcr.io/nvidia/l4t-cuda:12.6.11-runtime
 FROM ${BASE_IMAGE}
 
+# CuPy 12 does not import without libgomp.
 ARG PYTHON=python3
 ARG APT_PACKAGES=""
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        ca-certificates python3-venv "${PYTHON}" "${PYTHON}-venv" ${APT_PACKAGES} \
+        ca-certificates libgomp1 python3-venv "${PYTHON}" "${PYTHON}-venv" ${APT_PACKAGES} \
  && rm -rf /var/lib/apt/lists/*
 
 # Older Ubuntus bring a pip that cannot read current wheels. This is the last for Python 3.8.
@@ -22,7 +23,7 @@ COPY src/jetgauge/__init__.py /src/src/jetgauge/
 RUN touch /src/README.md && pip install --prefer-binary --requirement /src/pins.txt /src
 
 # A build has no GPU driver, so CuPy cannot be tried here. Look for the files that it will need.
-ARG CUDA_FILES="libnvrtc.so libcublas.so cuda_fp16.h"
+ARG CUDA_FILES="libnvrtc.so libnvrtc-builtins.so libcublas.so"
 RUN for name in ${CUDA_FILES}; do \
         find /usr /opt -name "${name}*" -not -path '*/cupy/*' -not -path '*/stubs/*' | grep -q . && continue; \
         echo "The base image lacks ${name}. Set JETGAUGE_LOADGEN_BASE to one with the CUDA toolkit," \
@@ -32,6 +33,12 @@ RUN for name in ${CUDA_FILES}; do \
 
 COPY src /src/src
 RUN pip install --no-deps --force-reinstall /src
+COPY exporter/as_owner.py /opt/jetgauge/bin/
+
+# JetPack 4 mounts the host's CUDA, which container toolkits from 1.10 on do only when asked.
+# Earlier ones would take that request for a requirement on the driver, so none is checked.
+ARG HOST_CUDA=""
+ENV NVIDIA_REQUIRE_JETPACK=${HOST_CUDA:+csv-mounts=all} NVIDIA_DISABLE_REQUIRE=${HOST_CUDA:+true}
 
 # With a volume at /cache, kernels are compiled once.
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility \

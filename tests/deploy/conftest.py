@@ -4,6 +4,12 @@ from support import compose
 from support.docker import cached_engine
 
 
+@pytest.fixture(params=compose.VERSIONS)
+def version(request):
+    """Of Compose."""
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def clone(tmp_path_factory):
     return compose.fresh_copy(tmp_path_factory.mktemp("clone"))
@@ -14,8 +20,10 @@ def built(clone):
     """The engine, with the project's images built from the source as it is now."""
     with cached_engine() as engine:
         compose.add_stand_ins(engine)
-        compose.Project(engine, clone)("build")
-        compose.Project(engine, clone, "compose.demo.yaml")("build")
+        for overlays in (), ("compose.demo.yaml",):
+            project = compose.Project(engine, clone, *overlays)
+            project("build")
+            project("build", "jetgauge")
         yield engine
 
 

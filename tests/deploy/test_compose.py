@@ -3,16 +3,19 @@
 import csv
 import json
 import os
+import re
 import ssl
 import statistics
 import time
+from contextlib import ExitStack
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 
 import pytest
 
 from support import boards
 from support.certificates import self_signed
-from support.compose import Project, fresh_copy, services
+from support.compose import Project, configuration, fresh_copy, host_mounts, services
 from support.docker import STAND_IN
 from support.exporter import get, parse_metrics
 from support.jtop import jtop_service
@@ -22,13 +25,16 @@ from support.prometheus import query
 pytestmark = [pytest.mark.once, pytest.mark.timeout(1200)]  # the first test builds the images
 
 STUDENT = 4242
+SERVERS = ["exporter", "prometheus"]
+MAY_WRITE = "import os, sys; print(os.access(sys.argv[1], os.W_OK))"
 JTOP_UP = "source_up{source=jtop}"
 
 
 @pytest.fixture
 def checkout(tmp_path):
     folder = fresh_copy(tmp_path / "checkout")
-    os.chown(folder / "logs", STUDENT, STUDENT)
+    for name in "logs", "reflection.txt":
+        os.chown(folder / name, STUDENT, STUDENT)
     return folder
 
 
@@ -38,27 +44,22 @@ def tree(tmp_path):
 
 
 def moved_under(root, overlays, chosen):
-    """An overlay that keeps these services' mounts as they are, but for taking system paths from `root`."""
-    moved = {
-        name: {
-            "volumes": [
-                {
-                    **mount,
-                    "source": f"{root}{mount['source']}",
-                    "bind": {"create_host_path": False, **mount["bind"]},
-                }
-                for mount in service["volumes"]
-                if mount["type"] == "bind" and chosen(name, mount["source"])
-            ]
-        }
-        for name, service in services(*overlays).items()
-    }
-    (root / "overlay.json").write_text(json.dumps({"services": moved}))
+    """An overlay that keeps the mounts as they are, but for taking the chosen system paths from `root`."""
+    config, moved = configuration(*overlays), {"services": {}, "volumes": {}}
+    for name in config["services"]:
+        binds = []
+        for path, mount in host_mounts(config, name).items():
+            if chosen(path) and mount["type"] == "bind":
+                binds.append({**mount, "source": f"{root}{path}", "bind": {"create_host_path": False}})
+            elif chosen(path):
+                moved["volumes"][mount["source"]] = {"driver_opts": {"device": f"{root}{path}"}}
+        moved["services"][name] = {"volumes": binds}
+    (root / "overlay.json").write_text(json.dumps(moved))
     return root / "overlay.json"
 
 
 def on_board(engine, checkout, tree, *overlays, real=(), **settings):
-    def is_the_boards(_service, path):
+    def is_the_boards(path):
         return not path.startswith(str(REPOSITORY)) and path not in ("/etc/localtime", *real)
 
     return Project(engine, checkout, *overlays, moved_under(tree, overlays, is_the_boards), **settings)
@@ -82,19 +83,46 @@ def column(path, name):
     return [float(row[name]) for row in csv.DictReader(path.read_text().splitlines())]
 
 
-def test_the_demo_from_up_to_report(engine, checkout, tmp_path):
+def assert_the_students(*paths):
+    assert {(path.stat().st_uid, path.stat().st_gid) for path in paths} == {(STUDENT, STUDENT)}
+
+
+def assert_the_labs_files(folder):
+    idle, load = folder / "GPUMetrics.csv", folder / "GPUMetricsLoad.csv"
+    for path in idle, load:
+        assert path.read_text().startswith("timestamp,gpuUtil,gpuFreq,gpuFreqPct\n")
+        assert path.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
+        assert json.loads(path.with_suffix(".json").read_text())
+    assert 26 <= len(column(idle, "gpuUtil")) <= 31
+    assert max(column(idle, "gpuUtil")) < 2
+    busy = [share for share in column(load, "gpuUtil") if share > 50]
+    assert 18 <= len(busy) <= 22
+    assert statistics.median(busy) == pytest.approx(90, abs=3)
+    assert "simulated" in (folder / "GPUReport.html").read_text()
+    assert_the_students(folder, *folder.iterdir())
+
+
+def test_the_demo_from_up_to_report(engine, checkout, tmp_path, version):
     (tmp_path / "etc").mkdir()
     (tmp_path / "etc/localtime").symlink_to("/usr/share/zoneinfo/Asia/Tokyo")
-    in_tokyo = moved_under(tmp_path, [], lambda _service, path: path == "/etc/localtime")
-    compose = Project(engine, checkout, "compose.demo.yaml", in_tokyo)
+    in_tokyo = moved_under(tmp_path, [], lambda path: path == "/etc/localtime")
+    compose = Project(engine, checkout, "compose.demo.yaml", in_tokyo, version=version)
     report = checkout / "logs/demo/GPUMetrics.csv"
 
-    forget(engine, "jetgauge-demo")
-    compose("up", "--detach")
+    forget(engine, "jetgauge-demo", "jetgauge-demo-loadgen")
+    with compose.attached("up") as printed:
+        wait_for(lambda: re.search(r"results-1.* exited with code", printed()), 600, "the lab's end")
+        assert compose.container("results").attrs["State"]["ExitCode"] == 0
+        assert sorted(compose("ps", "--services", "--status=running").stdout.split()) == SERVERS
+        assert query(compose.prometheus_url, "jetgauge:last_seen:timestamp_seconds")  # the rules are loaded
+        assert query(compose.prometheus_url, "jetgauge_board_info")
+        output = printed()
+    assert "Nothing has scraped" not in output
+    assert re.search(r"results-1 .*Verdict", output)
+    assert re.search(r"results-1 .*logs/demo", output)
+    assert_the_labs_files(report.parent)
+    assert (checkout / "reflection.txt").read_text() == (REPOSITORY / "reflection.txt").read_text()
     loadgen = compose.container("loadgen")
-    assert loadgen.wait()["StatusCode"] == 0, loadgen.logs().decode()
-    assert b"Nothing has scraped" not in loadgen.logs()
-    assert query(compose.prometheus_url, "jetgauge:last_seen:timestamp_seconds")  # the rules are loaded
 
     compose("run", "--rm", "report")
     seconds, busy = column(report, "timestamp"), column(report, "gpuUtil")
@@ -104,15 +132,14 @@ def test_the_demo_from_up_to_report(engine, checkout, tmp_path):
     assert statistics.mean(share for at, share in zip(seconds, busy) if 35 < at < 47) == pytest.approx(
         90, abs=3
     )
-    for path in report, report.with_suffix(".png"), report.parent:
-        assert (path.stat().st_uid, path.stat().st_gid) == (STUDENT, STUDENT)
+    assert_the_students(report, report.with_suffix(".png"))
 
     started = time.time()
     compose("run", "--rm", "loadgen", "low", "--duration", "12")
     assert query(compose.prometheus_url, 'last_over_time(jetgauge_load_phase_info{profile="low"}[2m])')
     compose("run", "--rm", "report")
     assert statistics.median(column(report, "gpuUtil")) == pytest.approx(30, abs=4)
-    assert len(list(report.parent.glob("*.csv"))) == 2  # the first was moved aside
+    assert len(list(report.parent.glob("GPUMetrics.*csv"))) == 3  # the earlier two were moved aside
     loadgen.reload()
     assert (loadgen.status, loadgen.attrs["RestartCount"]) == ("exited", 0)
 
@@ -123,9 +150,51 @@ def test_the_demo_from_up_to_report(engine, checkout, tmp_path):
     assert 6 <= column(checkout / "logs/range.csv", "timestamp")[-1] <= 8
 
 
-@pytest.mark.parametrize("jetpack", ["6", "7.2"])
-def test_the_fleet_form_reads_the_board_through_its_mounts(engine, checkout, tree, jetpack):
-    compose = on_board(engine, checkout, tree, JETPACK=jetpack)
+def test_every_command_runs_with_only_docker(engine, checkout, version):
+    compose = Project(engine, checkout, "compose.demo.yaml", version=version)
+    forget(engine, "jetgauge-demo-commands")
+
+    def jetgauge(*arguments):
+        return compose("run", "--rm", "jetgauge", *arguments).stdout
+
+    assert "capture" in jetgauge()
+    jetgauge("lab", "--contrast", "--duration", "3")
+    assert json.loads(jetgauge("doctor", "--load", "--json"))["under_load"]["gpu_hertz"] > 0
+    jetgauge("bench", "--duration", "0.2")
+    assert "(simulated)" in jetgauge("top", "--once")
+    assert "Verdict" in jetgauge("analyze", "logs/demo/GPUMetricsCompute.csv")
+    jetgauge("capture")
+    names = ["demo/GPUMetricsMemory.csv", "demo/GPUReport.html", "demo/roofline.png", "jetgauge-capture.json"]
+    assert_the_students(*(checkout / "logs" / name for name in names))
+
+
+def test_the_commands_read_the_board_and_write_only_results(engine, checkout, tree, version):
+    (tree / "sys/kernel/debug").chmod(0o700)
+    os.chown(checkout, STUDENT, STUDENT)
+    compose = on_board(engine, checkout, tree, version=version)
+
+    def jetgauge(*arguments, **options):
+        return compose("run", "--rm", "jetgauge", *arguments, **options)
+
+    def board_of(*options):
+        return json.loads(jetgauge("top", "--json", *options).stdout)
+
+    assert board_of()["board"]["module"] == "Jetson Orin Nano 8GB"
+    assert board_of("--demo")["board"]["simulated"]
+    assert len(board_of(compose.exporter_url)) == 1
+
+    jetgauge("capture")
+    captured = board_of("--root", "logs/jetgauge-capture.json")
+    assert captured["memory"]["bandwidth_ratio"] == pytest.approx(0.4)  # which only root could read
+
+    refused = jetgauge("record", "--duration=1", "--output=beside-the-source.csv", check=False)
+    assert (refused.returncode, "Read-only file system" in refused.stderr) == (1, True)
+    assert "No such command" in jetgauge("tpo", check=False).stderr
+
+
+@pytest.mark.parametrize(("jetpack", "version"), [("6", "oldest"), ("6", "newest"), ("7.2", "newest")])
+def test_the_fleet_form_reads_the_board_through_its_mounts(engine, checkout, tree, jetpack, version):
+    compose = on_board(engine, checkout, tree, version=version, JETPACK=jetpack)
     compose("up", "--detach", "exporter")
     assert compose("ps", "--all", "--services").stdout.split() == ["exporter"]
 
@@ -143,6 +212,20 @@ def test_the_fleet_form_reads_the_board_through_its_mounts(engine, checkout, tre
 
     compose("stop")
     assert compose.container("exporter").attrs["State"]["ExitCode"] == 0
+    before = sorted(tree.rglob("*"))
+    compose("down", "--volumes")
+    assert (engine.api.volumes.list(), sorted(tree.rglob("*"))) == ([], before)
+
+
+@pytest.mark.parametrize(("setting", "shown"), [("", False), ("JETGAUGE_SHARE_PROCESSES=true", True)])
+def test_the_processes_are_private_unless_a_setting_shares_them(engine, checkout, tree, setting, shown):
+    (checkout / ".env").write_text(setting)
+    compose = on_board(engine, checkout, tree)
+    compose("up", "--detach", "exporter")
+    from_elsewhere = {"X-Forwarded-For": "192.0.2.7"}
+    answer = wait_for(lambda: get(f"{compose.exporter_url}/metrics", from_elsewhere), 60, "the exporter")
+    assert b"jetgauge_gpu_memory_used_bytes" in answer.body
+    assert (b"Xorg" in answer.body) == shown
 
 
 def assert_a_load_reads_the_sensors_itself(compose, tree):
@@ -176,8 +259,13 @@ def test_the_documented_override_turns_on_tls_and_a_token(engine, checkout, tree
     assert_a_load_reads_the_sensors_itself(compose, tree)
 
 
-def test_nothing_of_the_hosts_is_writable_even_below_sys_and_proc(engine, checkout, tree):
-    compose = on_board(engine, checkout, tree, real=["/sys", "/sys/kernel/debug", "/proc"])
+def is_writable(container, path):
+    """As the kernel would answer an attempt, without making one."""
+    return container.exec_run(["python", "-c", MAY_WRITE, path]).output == b"True\n"
+
+
+def test_nothing_of_the_hosts_is_writable_even_below_sys_and_proc(engine, checkout, tree, version):
+    compose = on_board(engine, checkout, tree, real=["/sys", "/sys/kernel/debug", "/proc"], version=version)
     compose("up", "--detach", "exporter")
     exporter = compose.container("exporter")
     mounts = [line.split() for line in exporter.exec_run("cat /proc/mounts").output.decode().splitlines()]
@@ -185,27 +273,66 @@ def test_nothing_of_the_hosts_is_writable_even_below_sys_and_proc(engine, checko
     assert modes == {mount["target"]: "ro" for mount in services()["exporter"]["volumes"]}
     assert b"CapBnd:\t0000000000000000" in exporter.exec_run("cat /proc/1/status").output
 
+    points = [line.split()[1] for line in Path("/proc/mounts").read_text().splitlines()]
+    below = [point for point in points if point.startswith(("/sys/", "/proc/"))]
+    assert "/sys/fs/cgroup" in below
+    assert is_writable(exporter, "/tmp")
+    assert exporter.exec_run("cat /host/proc/1/comm").output == Path("/proc/1/comm").read_bytes()
+    assert exporter.exec_run("ls /host/sys/bus/cpu/uevent /host/proc/sys/kernel/domainname").exit_code == 0
+    for path in (
+        "/sys/bus/cpu/uevent",
+        "/proc/sys/kernel/domainname",
+        "/sys/kernel/debug/tracing/trace",
+        *below,
+    ):
+        assert not is_writable(exporter, f"/host{path}"), path
 
-def test_a_missing_system_path_is_named_and_not_created(engine, checkout, tree):
+
+def test_what_is_mounted_below_a_boards_sys_and_proc_stays_out_of_reach(engine, checkout, tree, version):
+    points = [tree / "sys/fs/cgroup", tree / "sys/kernel/debug/tracing", tree / "proc/sys/fs/binfmt_misc"]
+    with ExitStack() as mounted:
+        for point in points:
+            point.mkdir(parents=True)
+            engine.among_its_mounts("mount", "--types=tmpfs", "below", point)
+            mounted.callback(engine.among_its_mounts, "umount", point)
+            engine.among_its_mounts("touch", point / "setting")
+        compose = on_board(engine, checkout, tree, version=version)
+        compose("up", "--detach", "exporter")
+        exporter = compose.container("exporter")
+        for point in points:
+            inside = Path("/host", point.relative_to(tree))
+            assert exporter.exec_run(["ls", str(inside)]) == (0, b"")
+            for path in inside / "setting", inside.parent / "new":
+                assert b"Read-only file system" in exporter.exec_run(["touch", str(path)]).output
+        compose("down")
+
+
+def test_a_missing_system_path_is_named_and_not_created(engine, checkout, tree, version):
     boards.remove(tree, "/etc/nvpmodel.conf")
-    failed = on_board(engine, checkout, tree)("up", "--detach", "exporter", check=False)
+    failed = on_board(engine, checkout, tree, version=version)("up", "--detach", "exporter", check=False)
     assert failed.returncode != 0
     assert "/etc/nvpmodel.conf" in failed.stderr
     assert not (tree / "etc/nvpmodel.conf").exists()
 
 
-def test_a_load_with_no_gpu_fails_and_the_rest_runs_on(engine, checkout, tree):
-    compose = on_board(engine, checkout, tree)
+def test_a_load_with_no_gpu_fails_and_the_rest_runs_on(engine, checkout, tree, version):
+    compose = on_board(engine, checkout, tree, version=version)
     forget(engine, "jetgauge-exporter:jetpack6", "jetgauge-loadgen:jetpack6")
-    compose("up", "--detach")
-    loadgen = compose.container("loadgen")
-    assert loadgen.wait()["StatusCode"] == 1
-    assert b"driver" in loadgen.logs()
+    failed = compose("up", "--detach", check=False)
+    assert (failed.returncode, "didn't complete successfully" in failed.stderr) == (1, True)
+    assert b"driver" in compose.container("loadgen").logs()
+    assert [path.name for path in (checkout / "logs").iterdir()] == [".gitkeep"]
     scraped = wait_for(
         lambda: query(compose.prometheus_url, "jetgauge_gpu_utilization_ratio"), 60, "a scrape"
     )
     assert (scraped[0]["metric"]["instance"], scraped[0]["value"][1]) == (os.uname().nodename, "0.75")
     assert "[[phase]]" in compose("run", "--rm", "loadgen", "loadgen/example.toml", "--print").stdout
+
+
+def test_the_loads_image_has_what_cupy_12_needs_and_asks_for_no_host_cuda(engine):
+    script = 'python -c "import ctypes; ctypes.CDLL(\'libgomp.so.1\')" && echo "[$NVIDIA_REQUIRE_JETPACK]"'
+    options = {"entrypoint": ["sh", "-c", script], "network_mode": "none"}
+    assert engine.api.containers.run("jetgauge-loadgen:jetpack6", **options) == b"[]\n"
 
 
 def test_a_base_without_cuda_fails_the_build(engine, checkout):
@@ -239,7 +366,7 @@ def test_the_exporter_outlives_restarts_of_jtop_and_attaches_again(engine, check
 
 
 def test_the_setting_that_a_version_mismatch_names_cures_it(engine, checkout, tree):
-    compose = on_board(engine, checkout, tree, "compose.jtop.yaml")
+    compose = on_board(engine, checkout, tree, "compose.jtop.yaml", version="oldest")
     with jtop_service(tree, "4.3"):
         compose("up", "--detach", "exporter")
         wait_for(lambda: b"JETSON_STATS_VERSION=4.3.2" in compose.container("exporter").logs(), 60, "the fix")

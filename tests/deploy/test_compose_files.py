@@ -1,42 +1,57 @@
 """What the compose files allow each container, as Compose itself reads them."""
 
 import re
+from collections import Counter
+from pathlib import Path
 
 import pytest
+import yaml
 
-from support.compose import services
+from support.compose import configuration, host_mounts, services
 from support.processes import REPOSITORY
 
 RELEASES = ["4", "4.6", "5", "5.1", "6", "6.0", "6.1", "6.2", "7", "7.0", "7.1", "7.2"]
+KERNEL = {"/sys", "/sys/kernel/debug", "/proc"}
+BOARD = {*KERNEL, "/etc/nv_tegra_release", "/etc/nvpmodel.conf", "/var/lib/nvpmodel"}
 SYSTEM_PATHS = {
-    "exporter": {
-        "/sys",
-        "/sys/kernel/debug",
-        "/proc",
-        "/etc/nv_tegra_release",
-        "/etc/nvpmodel.conf",
-        "/var/lib/nvpmodel",
-    },
+    "exporter": BOARD,
+    "jetgauge": {*BOARD, "/etc/localtime"},
     "jtop-relay": {"/run/jtop.sock"},
     "report": {"/etc/localtime"},
+    "results": {"/etc/localtime"},
+}
+WRITABLE = {"report": {"logs"}, "results": {"logs", "reflection.txt"}, "jetgauge": {"logs", "reflection.txt"}}
+KEYS_OF_2_18 = {
+    "service": {
+        *("build", "cap_add", "cap_drop", "command", "depends_on", "entrypoint", "environment", "extends"),
+        *("group_add", "image", "init", "labels", "logging", "network_mode", "oom_score_adj", "profiles"),
+        *(
+            "pull_policy",
+            "read_only",
+            "restart",
+            "runtime",
+            "security_opt",
+            "tmpfs",
+            "volumes",
+            "working_dir",
+        ),
+    },
+    "build": {"args", "context", "dockerfile", "network", "tags"},
+    "mount": {"type", "source", "target", "read_only", "bind", "create_host_path", "volume", "nocopy"},
 }
 FORMS = [(), ("compose.jtop.yaml",), ("compose.demo.yaml",)]
 
 
-def binds(service):
-    return [mount for mount in service.get("volumes", []) if mount["type"] == "bind"]
-
-
-def system_paths(service):
-    return {mount["source"] for mount in binds(service) if not mount["source"].startswith(f"{REPOSITORY}/")}
+def in_checkout(path):
+    return f"{path}/".startswith(f"{REPOSITORY}/")
 
 
 @pytest.mark.parametrize("jetpack", ["6", "7"])
 @pytest.mark.parametrize("overlays", FORMS)
-def test_every_container_is_confined(overlays, jetpack):
-    for name, service in services(*overlays, JETPACK=jetpack).items():
+def test_every_container_is_confined(overlays, jetpack, version):
+    for name, service in services(*overlays, version=version, JETPACK=jetpack).items():
         assert service["cap_drop"] == ["ALL"], name
-        assert service.get("cap_add") == (["SETUID", "SETGID"] if name == "report" else None), name
+        assert service.get("cap_add") == (["SETUID", "SETGID"] if name in WRITABLE else None), name
         assert service["read_only"], name
         assert service["security_opt"] == ["no-new-privileges:true"], name
         assert not service.keys() & {"privileged", "pid", "ipc", "devices", "userns_mode", "cgroup"}, name
@@ -45,21 +60,63 @@ def test_every_container_is_confined(overlays, jetpack):
 
 
 @pytest.mark.parametrize("overlays", FORMS)
-def test_only_the_listed_host_paths_are_mounted_and_only_logs_is_writable(overlays):
-    for name, service in services(*overlays).items():
-        simulated = name == "exporter" and "compose.demo.yaml" in overlays
-        assert system_paths(service) == (set() if simulated else SYSTEM_PATHS.get(name, set())), name
-        for mount in binds(service):
-            assert not mount["bind"].get("create_host_path"), mount
-            if mount["source"] != f"{REPOSITORY}/logs":
-                assert mount["read_only"], mount
-                assert mount["bind"]["recursive"] == "disabled", mount
+def test_only_the_listed_host_paths_are_mounted_and_only_results_are_writable(overlays, version):
+    config = configuration(*overlays, version=version)
+    absent = BOARD if "compose.demo.yaml" in overlays else set()
+    for name in config["services"]:
+        mounts = host_mounts(config, name)
+        assert {path for path in mounts if not in_checkout(path)} == SYSTEM_PATHS.get(name, set()) - absent
+        writable = {path for path, mount in mounts.items() if not mount.get("read_only")}
+        assert writable == {f"{REPOSITORY}/{path}" for path in WRITABLE.get(name, ())}, name
+        for path, mount in mounts.items():
+            if path in KERNEL:
+                assert mount["volume"] == {"nocopy": True}, mount
+                assert config["volumes"][mount["source"]]["driver_opts"]["o"] == "bind,ro,private"
+            else:
+                assert not mount["bind"].get("create_host_path"), mount
 
 
-def test_a_fresh_clone_has_every_folder_that_is_mounted_from_it(clone):
-    for service in services().values():
-        for source in {mount["source"] for mount in binds(service)} - system_paths(service):
-            assert (clone / source[len(f"{REPOSITORY}/") :]).is_dir(), source
+def test_a_fresh_clone_has_everything_that_is_mounted_from_it(clone):
+    config = configuration()
+    for name in config["services"]:
+        for path in filter(in_checkout, host_mounts(config, name)):
+            assert (clone / Path(path).relative_to(REPOSITORY)).exists(), path
+
+
+def with_tag(image):
+    return image if ":" in image else f"{image}:latest"
+
+
+@pytest.mark.parametrize("path", sorted(REPOSITORY.glob("compose*.yaml")), ids=lambda path: path.name)
+def test_nothing_is_newer_than_compose_2_18(path):
+    """No such Compose is to be had, so a key joins these lists once it is found in that version's schema."""
+    content = yaml.safe_load(path.read_text())  # refuses !override, which 2.18 lacks, and its faulty !reset
+    assert {key for key in content if not key.startswith("x-")} <= {"name", "services", "volumes"}
+    for service in content["services"].values():
+        assert service.keys() <= KEYS_OF_2_18["service"]
+        assert service.get("build", {}).keys() <= KEYS_OF_2_18["build"]
+        for condition in (
+            service["depends_on"].values() if isinstance(service.get("depends_on"), dict) else ()
+        ):
+            assert condition.keys() == {"condition"}
+        for mount in service.get("volumes", []):
+            if isinstance(mount, dict):
+                options = {*mount, *mount.get("bind", ()), *mount.get("volume", ())}
+                assert options <= KEYS_OF_2_18["mount"]
+
+
+@pytest.mark.parametrize("overlays", FORMS)
+def test_each_of_our_images_is_built_by_exactly_one_service(overlays, version):
+    chosen = services(*overlays, version=version).values()
+    builders = [service for service in chosen if "build" in service]
+    built = Counter(
+        tag
+        for service in builders
+        for tag in {with_tag(name) for name in [service["image"], *service["build"].get("tags", [])]}
+    )
+    assert set(built.values()) == {1}
+    assert {with_tag(each["image"]) for each in chosen if each.get("pull_policy") == "never"} <= built.keys()
+    assert ("jetgauge-loadgen:latest" in built) == ("compose.demo.yaml" not in overlays)
 
 
 def test_only_the_exporter_listens_beyond_loopback():
@@ -79,10 +136,12 @@ def test_grafana_is_optional_and_has_no_account():
 
 
 @pytest.mark.parametrize("jetpack", RELEASES)
-def test_one_setting_picks_the_jetpack_and_only_7_gives_the_exporter_the_gpu(jetpack):
-    chosen = services(JETPACK=jetpack)
+def test_one_setting_picks_the_jetpack_and_only_7_gives_the_exporter_the_gpu(jetpack, version):
+    chosen = services(version=version, JETPACK=jetpack)
+    assert chosen["jetgauge"]["build"]["args"] == chosen["loadgen"]["build"]["args"]
+    assert ("HOST_CUDA" in chosen["loadgen"]["build"]["args"]) == (jetpack[0] == "4")
     assert chosen["loadgen"]["build"]["args"]["PINS"].startswith(f"jetpack{jetpack[0]}")
-    assert chosen["loadgen"]["runtime"] == "nvidia"
+    assert chosen["loadgen"]["runtime"] == chosen["jetgauge"]["runtime"] == "nvidia"
     assert chosen["exporter"].get("runtime") == ("nvidia" if jetpack[0] == "7" else None)
     assert chosen["exporter"]["image"].endswith(f"jetpack{jetpack}")  # a change of setting builds anew
 
@@ -94,13 +153,14 @@ def test_the_dockerfiles_defaults_are_jetpack_6s(service):
         assert f"ARG {name}={value}" in dockerfile
 
 
-def test_the_demo_needs_nothing_of_nvidias():
-    for name, service in services("compose.demo.yaml", JETPACK="7").items():
-        assert "runtime" not in service, name
+def test_the_demo_needs_nothing_of_nvidias(version):
+    for name, service in services("compose.demo.yaml", version=version, JETPACK="7").items():
+        assert service.get("runtime") != "nvidia", name
         assert "nvidia" not in str(service.get("build")), name
 
 
 def test_the_docs_name_every_setting():
     files = "".join(path.read_text() for path in REPOSITORY.glob("compose*.yaml"))
     documented = re.findall(r"`([A-Z_]+)`", (REPOSITORY / "docs/containers.md").read_text())
-    assert {"JETPACK"} < set(re.findall(r"\$\{(\w+)", files)) <= set(documented)
+    settings = set(re.findall(r"\$\{(\w+)", files)) - {"COMPOSE_PROJECT_NAME"}
+    assert {"JETPACK"} < settings <= set(documented)

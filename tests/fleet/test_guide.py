@@ -17,6 +17,7 @@ import yaml
 
 from support.boards import build
 from support.certificates import self_signed
+from support.compose import configuration, host_mounts
 from support.exporter import serving
 from support.processes import JETGAUGE, REPOSITORY, free_port, require, running, wait_for
 from support.prometheus import query
@@ -59,7 +60,7 @@ def address(exporter):
 def started(config, *flags, port=None, **options):
     """Prometheus on a configuration file, whose relative paths must work from any folder."""
     listen = f"127.0.0.1:{port or free_port()}"
-    storage = "agent" if "--enable-feature=agent" in flags else "tsdb"
+    storage = "agent" if any("agent" in flag for flag in flags) else "tsdb"
     command = [
         require("prometheus"),
         f"--config.file={config}",
@@ -97,8 +98,9 @@ def test_a_board_is_scraped_over_tls_with_a_token(fleet):
         edit(fleet / "prometheus-tls.yml", EVERY_SECOND)
         with started(fleet / "prometheus-tls.yml") as url:
             wait_for(lambda: query(url, "jetgauge_board_info"), 60, "a scrape")
-            (secrets / "token").write_text("another")
-            wait_for(lambda: query(url, "up == 0"), what="a refusal")
+        (secrets / "token").write_text("another")  # Prometheus 3 reads it only as it starts
+        with started(fleet / "prometheus-tls.yml") as url:
+            wait_for(lambda: query(url, "up == 0"), 60, "a refusal")
 
 
 def test_a_board_behind_nat_pushes_under_its_own_name_and_catches_up_after_an_outage(fleet):
@@ -122,7 +124,8 @@ def test_a_board_behind_nat_pushes_under_its_own_name_and_catches_up_after_an_ou
             ]
         return counts and float(counts[0].split()[1]) > 400
 
-    agent = ["--enable-feature=agent", "--enable-feature=expand-external-labels"]
+    is_version_2 = b"version 2." in subprocess.check_output([require("prometheus"), "--version"])
+    agent = ["--enable-feature=agent,expand-external-labels" if is_version_2 else "--agent"]
     receiver = ["--web.enable-remote-write-receiver", f"--web.config.file={fleet / 'receiver.yml'}"]
     with serving("--demo") as exporter:
         addresses = {
@@ -169,12 +172,12 @@ def test_the_daemonset_fits_kubernetes_schema():
 
 
 def test_the_daemonset_has_no_more_than_the_compose_service():
-    service = yaml.safe_load((REPOSITORY / "compose.yaml").read_text("utf-8"))["services"]["exporter"]
+    composed = host_mounts(configuration(), "exporter")
     pod = manifests()[1]["spec"]["template"]["spec"]
     [container] = pod["containers"]
     paths = {volume["name"]: volume["hostPath"] for volume in pod["volumes"]}
     mounts = {(paths[mount["name"]]["path"], mount["mountPath"]) for mount in container["volumeMounts"]}
-    assert mounts == {(volume["source"], volume["target"]) for volume in service["volumes"]}
+    assert mounts == {(path, mount["target"]) for path, mount in composed.items()}
     assert all(mount["readOnly"] for mount in container["volumeMounts"])
     assert {path["type"] for path in paths.values()} == {"Directory", "File"}
     security = container["securityContext"]

@@ -4,16 +4,21 @@ import json
 import os
 import shutil
 import subprocess
+import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from support.docker import CACHE, STAND_IN
-from support.processes import REPOSITORY, free_port, missing, require
+from support.processes import REPOSITORY, free_port, missing, require, running
 
 CUDA_BASE = "nvcr.io/nvidia/l4t-cuda:12.6.11-runtime"
+VERSIONS = ("oldest", "newest")
 
 
-def program():
-    """The Compose that .ci/run installs, or one on the PATH, or Docker's plug-in."""
+def program(version="newest"):
+    """A Compose that .ci/run installs. For the newest, one on the PATH or Docker's plug-in will do."""
+    if version == "oldest":
+        return [require(f"{CACHE}/compose-oldest/bin/docker-compose")]
     standalone = shutil.which("docker-compose", path=f"{CACHE}/compose/bin:{os.environ['PATH']}")
     command = [standalone] if standalone else [require("docker"), "compose"]
     if subprocess.run([*command, "version"], capture_output=True, check=False).returncode:
@@ -31,11 +36,27 @@ def fresh_copy(folder):
     return folder
 
 
-def services(*overlays, **settings):
-    """Every service, as Compose understands it with only these settings. This needs no engine."""
+def configuration(*overlays, version="newest", **settings):
+    """The files as Compose understands them with only these settings. This needs no engine."""
     files = [f"--file={name}" for name in ("compose.yaml", *overlays)]
-    command = [*program(), *files, "--env-file=/dev/null", "--profile=*", "config", "--format=json"]
-    return json.loads(subprocess.check_output(command, cwd=REPOSITORY, env=settings))["services"]
+    command = [*program(version), *files, "--env-file=/dev/null", "--profile=*", "config", "--format=json"]
+    return json.loads(subprocess.check_output(command, cwd=REPOSITORY, env=settings))
+
+
+def services(*overlays, **settings):
+    return configuration(*overlays, **settings)["services"]
+
+
+def host_mounts(config, service):
+    """A service's mounts of the host's files, by their paths on the host."""
+    found = {}
+    for mount in config["services"][service].get("volumes", []):
+        volume = config["volumes"][mount["source"]] if mount["type"] == "volume" else None
+        if mount["type"] == "bind":
+            found[mount["source"]] = mount
+        elif volume and "driver_opts" in volume:
+            found[volume["driver_opts"]["device"]] = mount
+    return found
 
 
 def add_stand_ins(engine):
@@ -43,7 +64,7 @@ def add_stand_ins(engine):
     for overlays in (), ("compose.demo.yaml",):
         engine.api.images.get(STAND_IN).tag(services(*overlays)["exporter"]["build"]["args"]["BASE_IMAGE"])
     empty_libraries = "RUN mkdir -p /usr/local/cuda/lib64 && cd /usr/local/cuda/lib64 && touch "
-    engine.derive(CUDA_BASE, [empty_libraries + "libnvrtc.so.12 libcublas.so.12"])
+    engine.derive(CUDA_BASE, [empty_libraries + "libnvrtc.so.12 libnvrtc-builtins.so.12 libcublas.so.12"])
     like_the_official_image = [
         "COPY prometheus /bin/prometheus",
         "RUN mkdir /prometheus && chown nobody /prometheus",
@@ -57,8 +78,9 @@ def add_stand_ins(engine):
 class Project:
     """`docker compose` in `folder`, with every server on loopback and a free port."""
 
-    def __init__(self, engine, folder, *overlays, **settings):
+    def __init__(self, engine, folder, *overlays, version="newest", **settings):
         self.engine = engine
+        self.program = program(version)
         self.folder = Path(folder)
         listen, port = f"127.0.0.1:{free_port()}", free_port()
         self.exporter_url = f"http://{listen}"
@@ -74,7 +96,7 @@ class Project:
 
     def __call__(self, *arguments, check=True):
         done = subprocess.run(
-            [*program(), *arguments],
+            [*self.program, *arguments],
             cwd=self.folder,
             env=self.environment,
             stdin=subprocess.DEVNULL,
@@ -84,6 +106,17 @@ class Project:
         )
         assert not (check and done.returncode), done.stdout[-3000:] + done.stderr[-3000:]
         return done
+
+    @contextmanager
+    def attached(self, *arguments):
+        """Yield a function that gives what the command has printed so far."""
+        with tempfile.NamedTemporaryFile() as log:
+            options = {"cwd": self.folder, "env": self.environment, "stdin": subprocess.DEVNULL}
+            with running([*self.program, *arguments], stdout=log, stderr=log, **options):
+                try:
+                    yield Path(log.name).read_text
+                finally:
+                    print(Path(log.name).read_text()[-5000:])  # shown if the test fails
 
     def container(self, service):
         return self.engine.api.containers.get(self("ps", "--all", "--quiet", service).stdout.strip())

@@ -23,10 +23,15 @@ class Engine:
 
     def __init__(self, folder):
         self.host = f"unix://{folder}/docker.sock"
+        self.pid = Path(folder, "pid").read_text().strip()
         ours = ("DOCKER_", "COMPOSE_", "JETGAUGE_", "JETPACK")
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         self.environment.update(DOCKER_HOST=self.host, DOCKER_CONFIG=f"{folder}/client", DOCKER_BUILDKIT="0")
         self.api = docker.DockerClient(self.host, version="1.41", timeout=300)
+
+    def among_its_mounts(self, *command):
+        """Run a command in the engine's mount namespace. What it mounts, this machine does not see."""
+        subprocess.run([require("nsenter"), "--mount", f"--target={self.pid}", *command], check=True)
 
     def has_image(self, name):
         return bool(self.api.images.list(name))
@@ -42,7 +47,8 @@ class Engine:
     def remove_containers_and_volumes(self):
         for container in self.api.containers.list(all=True, ignore_removed=True):
             container.remove(force=True, v=True)
-        self.api.volumes.prune()
+        for volume in self.api.volumes.list():  # pruning would spare those that have options
+            volume.remove()
 
 
 @contextmanager
