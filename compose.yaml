@@ -137,10 +137,9 @@ services:
     image: jetgauge-commands:jetpack${JETPACK:-6}
     build: {context: ., dockerfile: loadgen/Dockerfile, network: host}
     profiles: [commands]
-    depends_on: [exporter] # which lends the figures that only root may read
+    depends_on: [exporter] # which lends the board's name, and the figures that only root may read
     environment:
       <<: *from-prometheus
-      JETGAUGE_BOARD: --root /host
       JETGAUGE_EXPORTER: http://${JETGAUGE_LISTEN:-127.0.0.1:9810}
       JETGAUGE_WAIT_FOR: http://${JETGAUGE_LISTEN:-127.0.0.1:9810}/
       JETPACK: ${JETPACK:-6}

@@ -2,7 +2,8 @@
 """Runs jetgauge in a container as the owner of logs/, so that the files are theirs to edit.
 
 JETGAUGE_WAIT_FOR is the URL of a server that Compose may have started only now.
-JETGAUGE_BOARD is the options that name this board, for a command that names no other.
+JETGAUGE_BOARD is options, such as --demo, for a command that names no board. Without it, such a command
+reads the container's own /sys and /proc, which are the host's, and the exporter lends it the rest.
 """
 
 from __future__ import annotations
@@ -48,6 +49,7 @@ def wants_this_board(arguments: list[str]) -> bool:
 
 def captured_as_root(board: list[str]) -> list[str]:
     """Only root reads debugfs, and only the owner writes logs/. So the owner saves a capture of root's."""
+    board = board or ["--root", "/host"]
     done = subprocess.run(["jetgauge", "capture", *board, "--output=-"], stdout=subprocess.PIPE, check=False)
     if done.returncode:
         sys.exit(done.returncode)
@@ -67,7 +69,7 @@ def become_owner() -> None:
 
 def run(arguments: list[str]) -> None:
     board = os.environ.get("JETGAUGE_BOARD", "").split()
-    if board and wants_this_board(arguments):
+    if wants_this_board(arguments):
         arguments[1:1] = captured_as_root(board) if arguments[0] == "capture" else board
     become_owner()
     if url := os.environ.get("JETGAUGE_WAIT_FOR"):

@@ -150,6 +150,26 @@ def test_the_demo_from_up_to_report(engine, checkout, tmp_path, version):
     assert 6 <= column(checkout / "logs/range.csv", "timestamp")[-1] <= 8
 
 
+def test_each_up_on_a_board_leaves_its_own_run_and_fills_only_the_blanks(engine, checkout, tree, version):
+    """The load is short, and simulated for want of a GPU. The exporter reads the tree as a board."""
+    short = {"services": {"loadgen": {"command": ["lab", "--demo", "--duration=10"]}}}
+    (checkout / "short.json").write_text(json.dumps(short))
+    compose = on_board(engine, checkout, tree, version=version)
+    compose.environment["COMPOSE_FILE"] += ":short.json"
+    reflection = checkout / "reflection.txt"
+    reflection.write_text(reflection.read_text() + "My own words.\n")
+    for percent in 20, 40:
+        boards.put(tree, boards.gpu_folder("orin-nano") + "/load", percent * 10)
+        compose("up", "--detach")
+        assert compose.container("results").wait()["StatusCode"] == 0
+        for name in "GPUMetrics.csv", "GPUMetricsLoad.csv":
+            assert statistics.median(column(checkout / "logs" / name, "gpuUtil")) == pytest.approx(percent)
+    assert "Platform: Jetson Orin Nano 8GB" in reflection.read_text()
+    assert "Idle average GPU utilization: 20" in reflection.read_text()
+    assert reflection.read_text().endswith("My own words.\n")
+    assert_the_students(reflection, checkout / "logs/GPUReport.html")
+
+
 def test_every_command_runs_with_only_docker(engine, checkout, version):
     compose = Project(engine, checkout, "compose.demo.yaml", version=version)
     forget(engine, "jetgauge-demo-commands")
@@ -174,12 +194,20 @@ def test_the_commands_read_the_board_and_write_only_results(engine, checkout, tr
     compose = on_board(engine, checkout, tree, version=version)
 
     def jetgauge(*arguments, **options):
-        return compose("run", "--rm", "jetgauge", *arguments, **options)
+        return compose("run", "--rm", f"--volume={tree}/sys:/sys:ro", "jetgauge", *arguments, **options)
 
     def board_of(*options):
         return json.loads(jetgauge("top", "--json", *options).stdout)
 
-    assert board_of()["board"]["module"] == "Jetson Orin Nano 8GB"
+    here = board_of()
+    assert here["board"]["module"] == "Jetson Orin Nano 8GB"
+    assert here["board"]["power_mode"] == "25W"
+    assert here["memory"]["bandwidth_ratio"] == pytest.approx(0.4)  # lent by the exporter
+    findings = {
+        finding["id"] for finding in json.loads(jetgauge("doctor", "--load", "--json").stdout)["findings"]
+    }
+    assert findings & {"cuda-unusable", "wrong-jetpack-setting"} == {"cuda-unusable"}  # it tried the GPU
+    assert "No usable GPU" in jetgauge("lab", check=False).stderr
     assert board_of("--demo")["board"]["simulated"]
     assert len(board_of(compose.exporter_url)) == 1
 

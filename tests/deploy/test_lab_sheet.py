@@ -81,8 +81,8 @@ def test_git_takes_the_results_and_nothing_else_from_logs(checkout):
         "GPUMetrics.20270102-143000.csv",
         "GPUMetrics.20270102-143000-2.png",
         "week-2/GPUReport.20270102-143000.html",
-        "GPUMetrics.unfinished-20270102-143000.csv",
-        ".GPUMetrics.4321.draft.csv",
+        "GPUMetrics.unfinished-20270102-143000-4321.csv",
+        ".4321.0.draft",
     ]
     for name in taken + ignored:
         (checkout / "logs" / name).parent.mkdir(exist_ok=True)
