@@ -36,6 +36,7 @@ class Subject(msgspec.Struct, omit_defaults=True):
     origin: Optional[str] = None  # which of a Prometheus's boards, for people to read
     logged_by: Optional[str] = None  # the tool that wrote a log, such as tegrastats or nvidia-smi
     family: Optional[str] = None  # for a Jetson's log that names no module: Orin, or else Jetson
+    run_number: Optional[int] = None  # from 1, in a log that holds several runs
 
     @property
     def platform(self) -> str:
@@ -59,6 +60,7 @@ class Trace:
     started_at: float | None = None  # Unix seconds of the first row
     extra: dict[str, Values] = field(default_factory=dict)  # users' own columns, by header
     notes: list[str] = field(default_factory=list)  # assumptions that the reader must be told of
+    events: list[str] = field(default_factory=list)  # a driver's errors, quoted from a log
 
     def __len__(self) -> int:
         return len(self.times)

@@ -53,6 +53,7 @@ class _Stored(msgspec.Struct, omit_defaults=True):
     load: Optional[LoadResult] = None
     interrupted: bool = False
     ruling: Optional[Ruling] = None
+    events: List[str] = []
 
 
 class _Document(msgspec.Struct):
@@ -97,6 +98,7 @@ def document(run: Run, results: Dict[str, Any], csv_sha256: str) -> bytes:
         run.load,
         run.interrupted,
         run.ruling,
+        trace.events,
     )
     head = msgspec.json.format(msgspec.json.encode({"format": FORMAT, "version": VERSION, **results}))
     return b"".join([head[: -len(b"\n}")], b',\n  "run": ', msgspec.json.encode(stored), b"\n}\n"])
@@ -203,6 +205,7 @@ def _run(stored: _Stored, path: Path) -> Run:
     }
     extra = {header: values(column) for header, column in stored.extra.items()}
     trace = Trace(times, lengths, series, stored.subject, stored.started_at, extra, stored.notes)
+    trace.events = stored.events
     return Run(trace, stored.command, stored.load, stored.interrupted, stored.ruling)
 
 

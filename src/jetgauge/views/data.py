@@ -26,6 +26,7 @@ def results(run: Run, files: Files | None = None) -> dict[str, Any]:
         **({"file": readable(run.file)} if run.file else {}),
         **({name: readable(path) for name, path in files._asdict().items()} if files else {}),
         "gpu": subject.gpu or "0",
+        **({"run_number": subject.run_number} if subject.run_number else {}),
         "origin": subject.origin,
         "simulated": subject.simulated,
         **msgspec.to_builtins(run.assessment),
@@ -34,6 +35,7 @@ def results(run: Run, files: Files | None = None) -> dict[str, Any]:
         "end": start and round(start + float(trace.ends.max(initial=0)), 3),
         "step_seconds": trace.step_seconds,
         "gaps": trace.gaps,
+        "events": trace.events,
         "gpu_frequency_percent_mean": percent and round(percent, 4),
         "clocks_pinned": subject.clocks_pinned,
         "interrupted": run.interrupted,
@@ -51,6 +53,15 @@ def results_by_gpu(runs: Sequence[Run]) -> dict[str, Any]:
         f"This is GPU {busiest['gpu']}, the busiest of {len(runs)}. All are under `gpus`."
     )
     return {**busiest, "gpus": [results(run) for run in runs]}
+
+
+def results_of_log(runs: Sequence[Run]) -> dict[str, Any]:
+    """With several runs, the last is at the top level, and all are under `runs`."""
+    numbers = sorted({run.trace.subject.run_number or 0 for run in runs})
+    each = [
+        results_by_gpu([run for run in runs if (run.trace.subject.run_number or 0) == n]) for n in numbers
+    ]
+    return {**each[-1], "runs": each} if len(each) > 1 else each[0]
 
 
 def compared_figures(run: Run) -> dict[str, float]:

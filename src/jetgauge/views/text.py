@@ -77,7 +77,8 @@ def render_briefly(run: Run, files: Files) -> str:
 def title(run: Run) -> str:
     subject = run.trace.subject
     gpu = say("GPU ", subject.gpu if subject.gpu != "0" else None)
-    return joined(gpu, subject.platform + say(" at ", subject.origin))
+    number = f"run {subject.run_number}" if subject.run_number else None
+    return joined(gpu, subject.platform + say(" at ", subject.origin), number)
 
 
 def heading(run: Run) -> str:
@@ -104,7 +105,8 @@ def brief_verdict_lines(run: Run) -> Lines:
 
 
 def note_lines(run: Run) -> Lines:
-    return [("Note", note) for note in run.assessment.notes]
+    events = [("Event", event) for event in run.trace.events]
+    return events + [("Note", note) for note in run.assessment.notes]
 
 
 def energy_line(run: Run) -> tuple[str, str]:
