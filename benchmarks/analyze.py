@@ -1,5 +1,7 @@
 """How fast `jetgauge analyze` reads each kind of log, as a whole process, and in how much memory.
 
+Times are processor time, so that a busy machine changes them little.
+
 Usage: python benchmarks/analyze.py [--lines 864000] [--only NAME ...]
 """
 
@@ -16,9 +18,10 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
+from support import logs
 from support.logs import NVIDIA_SMI_HEADER, nvidia_smi_line, tegrastats_line
 
-MOST_TIMES_FINDALL = 3
+MOST_TIMES_FINDALL = 2
 MOST_MEGABYTES = 500
 GENERATIONS = ("tx1-early", "nano", "agx-xavier", "agx-orin-5", "orin-nano-6", "agx-orin-7.2", "thor")
 
@@ -66,25 +69,42 @@ def nvidia_smi(count):
         )
 
 
+def table(header, line, rows_a_second):
+    def lines(count):
+        yield header
+        for row, (_, load, between) in enumerate(loads(count)):
+            yield line(row / rows_a_second, load=load, watts=between(6000, 30000) / 1000)
+
+    return lines
+
+
+def smi_panels(count):
+    for row, (_, load, between) in enumerate(loads(count // 4)):
+        yield logs.smi_panel(row, [load] * 4, between(60, 300))
+
+
 KINDS = {
     **{generation: tegrastats(generation) for generation in GENERATIONS},
     "GPUMetrics.csv": lab_csv,
     "spreadsheet": spreadsheet_csv,
     "nvidia-smi": nvidia_smi,
+    "smi-table": smi_panels,
+    "dmon": table(logs.DMON_HEADER, logs.dmon_line, 1),
+    "jtop": table(logs.JTOP_HEADER, logs.jtop_line, 1),
+    "power-gui": table(logs.POWER_GUI_HEADER, logs.power_gui_line, 1),
+    "own-csv": table(logs.OWN_HEADER, logs.own_line, 10),
 }
 
 
 def analyze(path, rows):
-    """Wall seconds and peak megabytes."""
-    began = time.perf_counter()
+    """Seconds and peak megabytes."""
     with subprocess.Popen(
         [sys.executable, "-m", "jetgauge", "analyze", "--json", path], stdout=subprocess.PIPE
     ) as process:
         result = json.load(process.stdout)
         usage = os.wait4(process.pid, 0)[2]
-    seconds = time.perf_counter() - began
     assert sum(gpu["samples"] for gpu in result.get("gpus", [result])) == rows
-    return seconds, usage.ru_maxrss * 1024 / 1e6
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
 
 
 def findall_seconds(path):
@@ -92,10 +112,10 @@ def findall_seconds(path):
     seconds = 0
     with path.open() as file:
         while lines := file.readlines(2**22):
-            began = time.perf_counter()
+            began = time.process_time()
             for line in lines:
                 re.findall(r"\d+", line)
-            seconds += time.perf_counter() - began
+            seconds += time.process_time() - began
     return seconds
 
 
@@ -107,8 +127,7 @@ def measure(name, count, path):
         timings.append(min(analyze(path, rows) for _ in range(1 if rows == count else 3)))
     (small, _), (tenth, _), (whole, megabytes) = timings
     peer = findall_seconds(path)
-    passed = megabytes < MOST_MEGABYTES and whole <= 10 * tenth
-    passed &= name not in GENERATIONS or whole <= MOST_TIMES_FINDALL * peer
+    passed = megabytes < MOST_MEGABYTES and whole <= 10 * tenth and whole <= MOST_TIMES_FINDALL * peer
     print(
         f"{name:15} {small:7.2f} {tenth:7.2f} {whole:7.2f} {peer:9.2f} {whole / peer:6.2f} "
         f"{whole / tenth:7.1f} {megabytes:5.0f}  {'pass' if passed else 'MISS'}",
@@ -125,10 +144,7 @@ def main():
     print(
         f"Seconds for 32, {options.lines // 10} and {options.lines} lines. Targets: ratio to findall at most"
     )
-    print(
-        f"{MOST_TIMES_FINDALL} (tegrastats), growth for ten times the lines at most 10, "
-        f"under {MOST_MEGABYTES} MB."
-    )
+    print(f"{MOST_TIMES_FINDALL}, growth for ten times the lines at most 10, under {MOST_MEGABYTES} MB.")
     print(
         f"{'log':15} {'small':>7} {'tenth':>7} {'whole':>7} {'findall':>9} {'ratio':>6} {'growth':>7} "
         f"{'MB':>5}"

@@ -152,3 +152,40 @@ def test_a_saved_run_that_cannot_be_opened_says_why(folder, edit, message):
     for name in ("run.csv", "run.json"):
         result = jetgauge("analyze", name)
         assert (result.returncode, message in result.stderr) == (1, True)
+
+
+def test_runs_that_are_hours_apart_are_judged_apart(folder):
+    yesterday = [tegrastats_line(second=n, emc=85) for n in range(30)]
+    today = [tegrastats_line(second=86400 + n, load=0, emc=1) for n in range(10)]
+    (folder / "both.log").write_text(text_of(yesterday + today))
+    result = analyzed(folder, "both.log", "--output", "out.csv")
+    found = [(run["run_number"], run["seconds"], run["verdict"]) for run in result["runs"]]
+    assert (found, result["verdict"]) == ([(1, 30, "memory-bound"), (2, 10, "idle")], "idle")
+    assert (
+        analyzed(folder, "out-run1.csv")["samples"]
+        == analyzed(folder, "both.log", "--run", 1)["samples"]
+        == 30
+    )
+    assert "run 2: 10 samples" in jetgauge("analyze", "both.log").stdout
+    compared = analyzed(folder, "both.log", "both.log", "--run", 1, "--run", 2)
+    assert compared["changes"]["gpu_utilization_percent"] == -99
+    assert "with --run" in jetgauge("analyze", "both.log", "fast.log").stderr
+    assert "Its last is 2" in jetgauge("analyze", "both.log", "--run", 3).stderr
+
+
+def test_the_options_that_a_message_shows_settle_it(folder):
+    (folder / "own.csv").write_text("time,GPU load\n" + text_of(f"{n},0.97\n{n}.001,0.5" for n in range(9)))
+    assert "--column 'GPU load=ratio'" in jetgauge("analyze", "own.csv").stderr
+    assert "--gpu-count 2" in jetgauge("analyze", "own.csv", "--column", "GPU load=ratio").stderr
+    result = analyzed(folder, "own.csv", "--column", "GPU load=ratio", "--gpu-count", 2)
+    assert [gpu["gpu_utilization_mean"] for gpu in result["gpus"]] == [97, 50]
+
+
+def test_a_drivers_error_is_shown_and_saved(folder):
+    error = "Unable to determine the device handle for GPU0000:01:00.0: Unknown Error"
+    (folder / "lost.csv").write_text(
+        text_of([NVIDIA_SMI_HEADER, *map(nvidia_smi_line, range(5)), error, error])
+    )
+    assert "Event:   After 5 rows" in jetgauge("analyze", "lost.csv", "-o", "run.csv").stdout
+    (event,) = analyzed(folder, "run.csv")["events"]
+    assert error in event

@@ -1,4 +1,4 @@
-"""Made-up logs in each format that tegrastats and nvidia-smi have had."""
+"""Made-up logs in each format that tegrastats, nvidia-smi, jtop and Jetson Power GUI have had."""
 
 from datetime import datetime, timedelta
 
@@ -64,6 +64,68 @@ def tegrastats_line(generation="orin-nano-6", second=0, **figures):
 def nvidia_smi_line(second=0, index=0, load=100, memory=20, clock=1755, watts=310.25):
     time = (START + timedelta(seconds=second)).strftime("%Y/%m/%d %H:%M:%S.%f")[:-3]
     return f"{time}, {index}, NVIDIA A40, {load} %, {memory} %, {clock} MHz, 1755 MHz, {watts:.2f} W, 61"
+
+
+def _moment(second):
+    return START + timedelta(seconds=second)
+
+
+OWN_HEADER = "Time,GPU ID,gpu_util,Power (W),temp_c"
+JTOP_HEADER = (
+    "time,uptime,CPU1,CPU2,CPU3,CPU4,RAM,SWAP,EMC,GPU,APE,NVDEC,Fan pwmfan0,Temp cpu,Temp gpu,Temp soc2,"
+    "Power VDD_CPU_GPU_CV,Power VDD_SOC,Power TOT,jetson_clocks,nvp model"
+)
+POWER_GUI_HEADER = (
+    "System-Time,NVPMODEL-POWER_MODE,CPU0-STATE,CPU0-CURR_FREQ,CPU0-CURR_LOAD,IGPU0-CURR_FREQ,IGPU0-CURR_LOAD,"
+    "EMC-CURR_FREQ,EMC-CURR_LOAD,GPU-therm-CURR_TEMP,VDD_GPU_SOC-IN_POWER,VDD_GPU_SOC-AVG_POWER,"
+    "VDD_CPU_CV-IN_POWER,VIN_SYS_5V0-IN_POWER,VDDQ_VDD2_1V8AO-IN_POWER"
+)
+DMON_HEADER = (
+    "#Date       Time        gpu    pwr  gtemp  mtemp     sm    mem    enc    dec   mclk   pclk \n"
+    "#YYYYMMDD   HH:MM:SS    Idx      W      C      C      %      %      %      %    MHz    MHz "
+)
+_RULE = "+" + "-" * 41 + "+" + "-" * 24 + "+" + "-" * 22 + "+"
+_PANEL_TOP = f"""{_RULE}
+| NVIDIA-SMI 550.54.15              Driver Version: 550.54.15      CUDA Version: 12.4     |
+| GPU  Name                 Persistence-M | Bus-Id          Disp.A | Volatile Uncorr. ECC |
+| Fan  Temp   Perf          Pwr:Usage/Cap |           Memory-Usage | GPU-Util  Compute M. |
+{_RULE.replace("-", "=")}"""
+
+
+def own_line(second=0, index=0, load=100, watts=30.5):
+    return f"{_moment(second):%Y-%m-%d %H:%M:%S.%f},{index},{load},{watts:.2f},61"
+
+
+def jtop_line(second=0, load=100, watts=30.5):
+    uptime = timedelta(hours=20, seconds=second)  # it is quoted from the second day on, for its comma
+    return (
+        f"{_moment(second):%Y-%m-%d %H:%M:%S.%f},{f'{chr(34)}{uptime}{chr(34)}' if uptime.days else uptime},"
+        f"90,30,OFF,0,0.41,0.0,0,{load:.1f},OFF,OFF,40.0,55.5,61.0,50.0,5000,2500,{watts * 1000:.0f},OFF,25W"
+    )
+
+
+def power_gui_line(second=0, load=100, watts=30.5):
+    return (
+        f"{_moment(second):%H:%M:%S},MAXN,True,2201.6,20,1300.5,{load},3199.0,30,61.0,"
+        f"{watts * 1000 - 4000:.0f},9000,1000,3000,800"
+    )
+
+
+def dmon_line(second=0, index=0, load=100, watts=30.5):
+    figures = (index, f"{watts:.0f}", 61, "-", load, 20, 0, 7, 7000, 1755)
+    return f" {_moment(second):%Y%m%d   %H:%M:%S}" + "".join(f"{figure:>7}" for figure in figures) + " "
+
+
+def smi_panel(second=0, loads=(100,), watts=30.5):
+    """What plain `nvidia-smi` prints."""
+    gpus = (
+        f"|   {index}  NVIDIA A40                     On  |   00000000:0{index}:00.0 Off |{0:21} |\n"
+        f"|  0%   61C    P0{watts:15.0f}W /  300W |    4000MiB /  46068MiB |{load:7}%      Default |\n"
+        f"|{'':41}|{'':24}|{'N/A':>21} |\n{_RULE}"
+        for index, load in enumerate(loads)
+    )
+    process = "|    0   N/A  N/A      4242      C   python                                       3990MiB |"
+    return "\n".join([_moment(second).ctime() + "       ", _PANEL_TOP, *gpus, process, _RULE])
 
 
 def text_of(lines):

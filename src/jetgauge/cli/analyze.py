@@ -21,6 +21,15 @@ def _hertz(value: object) -> float:
     return float(match[1]) * 1e6
 
 
+def _column(value: str) -> tuple[str, str]:
+    name, equals, reading = value.rpartition("=")
+    if not equals:
+        raise click.BadParameter(
+            "Give it as NAME=UNIT or NAME=OTHER_NAME, such as power=mW or load=gpu_util."
+        )
+    return name, reading
+
+
 if TYPE_CHECKING:
     from jetgauge.runs.run import Run
     from jetgauge.views.saving import Saver
@@ -42,6 +51,28 @@ _LOG = click.Path(path_type=Path, readable=False)  # the reader says what is wro
 @options.report_option
 @options.overwrite_option
 @click.option("--gpu", metavar="INDEX", help="Only this GPU of a log with several.")
+@click.option(
+    "--run",
+    "numbers",
+    type=click.IntRange(1),
+    multiple=True,
+    metavar="N",
+    help="Only this run of a log with several. To compare, give it once for both logs or once for each.",
+)
+@click.option(
+    "--gpu-count",
+    type=click.IntRange(1, 64),
+    metavar="N",
+    help="How many GPUs' rows take turns, in a log with no index.",
+)
+@click.option(
+    "--column",
+    "readings",
+    type=_column,
+    multiple=True,
+    metavar="NAME=HOW",
+    help="A column's unit (power=mW), a name to read it by (load=gpu_util), or nothing to leave it out.",
+)
 @click.option("--interval", type=duration, metavar="TIME", help="Time between rows, for a log with no times.")
 @click.option("--max-clock", type=_hertz, metavar="MHZ", help="The GPU's top clock, for a log without it.")
 @click.option("--header", metavar="NAME,NAME", help="The columns' names, for a CSV with no header.")
@@ -54,6 +85,9 @@ def analyze(
     report: Path | None,
     overwrite: bool,
     gpu: str | None,
+    numbers: tuple[int, ...],
+    gpu_count: int | None,
+    readings: tuple[tuple[str, str], ...],
     interval: float | None,
     max_clock: float | None,
     header: str | None,
@@ -61,16 +95,20 @@ def analyze(
 ) -> None:
     """Give the summary and verdict of a log, or compare FILE (before) with FILE2 (after).
 
-    A log is a saved run's CSV or JSON, tegrastats' output or nvidia-smi's CSV. `-` is standard input.
+    A log is a saved run, the output of tegrastats, nvidia-smi, jtop's logger or Jetson Power GUI, or a CSV
+    of your own. `-` is standard input.
     """
-    from jetgauge.runs.analyze import files_read, only_run, read_runs
+    from jetgauge.runs.analyze import files_read, indices, only_run, read_runs
     from jetgauge.traces.logs import Hints
     from jetgauge.views import data, text
     from jetgauge.views.saving import Journal, Saver
 
-    def read(path: Path) -> list[Run]:
-        return read_runs(path, Hints(interval, max_clock, header), gpu, platform)
+    def read(path: Path, place: int = 0) -> list[Run]:
+        hints = Hints(interval, max_clock, header, readings, gpu_count)
+        return read_runs(path, hints, gpu, platform, numbers[place % len(numbers)] if numbers else None)
 
+    if len(numbers) > len(files):
+        raise click.UsageError("Give --run once, or once for each log.")
     writer = options.new_writer(overwrite, *(each for path in files for each in files_read(path)))
     saver = Saver(writer, columns == "all")
     is_plot = bool(output and output.lower().endswith(".png"))
@@ -81,7 +119,7 @@ def analyze(
     elif len(files) == 2:
         if output and not is_plot:
             raise click.UsageError("With two logs, --output names the plot, so it must end in .png.")
-        before, after = (only_run(read(path)) for path in files)
+        before, after = (only_run(read(path, place)) for place, path in enumerate(files))
         if as_json:
             show_json(data.comparison_results(before, after))
         else:
@@ -90,9 +128,9 @@ def analyze(
     else:
         runs = read(files[0])
         if as_json:
-            show_json(data.results_by_gpu(runs))
+            show_json(data.results_of_log(runs))
         else:
-            first = ["GPU 0, " * (len(runs) > 1 and run.trace.subject.gpu == "0") for run in runs]
+            first = ["GPU 0, " * (len(indices(runs)) > 1 and run.trace.subject.gpu == "0") for run in runs]
             show("\n\n\n".join(prefix + text.render(run) for prefix, run in zip(first, runs)))
         if output:
             _convert(runs, output, saver)
@@ -100,14 +138,20 @@ def analyze(
 
 
 def _convert(runs: Sequence[Run], output: str, saver: Saver) -> None:
-    """A set of files for each GPU."""
+    """A set of files for each GPU and run."""
+    from jetgauge.runs.analyze import indices
     from jetgauge.runs.saved import Files
     from jetgauge.support.files import renamed
     from jetgauge.views.saving import chosen_path
     from jetgauge.views.text import wrote
 
     named = chosen_path(output, simulated=runs[0].trace.subject.simulated)
-    paths = [renamed(named, f"-gpu{run.trace.subject.gpu}" * (len(runs) > 1)) for run in runs]
+    subjects = [run.trace.subject for run in runs]
+    by_gpu, by_number = len(indices(runs)) > 1, len({each.run_number for each in subjects}) > 1
+    paths = [
+        renamed(named, f"-gpu{each.gpu}" * by_gpu + f"-run{each.run_number or 1}" * by_number)
+        for each in subjects
+    ]
     saver.writer.check([each for path in paths for each in Files.beside(path)])
     for run, path in zip(runs, paths):
         tell(wrote(saver.save(run, path)))

@@ -12,25 +12,37 @@ from jetgauge.support.text import readable
 from jetgauge.traces.logs import STANDARD_INPUT, Hints, complete_ceiling, read_log
 
 
-def read_runs(path: Path, hints: Hints, gpu: str | None = None, platform: str | None = None) -> list[Run]:
-    """A run for every GPU in the file, or only for the one that is asked for."""
+def read_runs(
+    path: Path, hints: Hints, gpu: str | None = None, platform: str | None = None, number: int | None = None
+) -> list[Run]:
+    """Every run of every GPU in the file, or only those of the GPU and the number that are asked for."""
     runs = _runs_in(path, hints)
     for run in runs:
         subject = run.trace.subject
         run.file, subject.name = path, readable(platform or subject.name)
         subject.gpu = subject.gpu or gpu  # a file that does not say is of whichever GPU the user says
-    chosen = [run for run in runs if gpu in (None, run.trace.subject.gpu)]
+    of_gpu = [run for run in runs if gpu in (None, run.trace.subject.gpu)]
+    if not of_gpu:
+        raise JetgaugeError(f"{path} has no GPU {gpu!r}.", f"It has: {', '.join(indices(runs))}.")
+    chosen = [run for run in of_gpu if number in (None, _number(run))]
     if not chosen:
-        raise JetgaugeError(f"{path} has no GPU {gpu!r}.", f"It has: {_indices(runs)}.")
-    return chosen
+        raise JetgaugeError(f"{path} has no run {number}.", f"Its last is {max(map(_number, of_gpu))}.")
+    return sorted(chosen, key=_number)
 
 
 def only_run(runs: Sequence[Run]) -> Run:
-    if len(runs) > 1:
+    if len(indices(runs)) > 1:
         raise JetgaugeError(
-            f"{runs[0].file} has several GPUs: {_indices(runs)}.", "Choose one to compare with --gpu."
+            f"{runs[0].file} has several GPUs: {', '.join(indices(runs))}.",
+            "Choose one to compare with --gpu.",
         )
+    if len(runs) > 1:
+        raise JetgaugeError(f"{runs[0].file} has {len(runs)} runs.", "Choose one to compare with --run.")
     return runs[0]
+
+
+def indices(runs: Sequence[Run]) -> list[str]:
+    return list(dict.fromkeys(str(run.trace.subject.gpu) for run in runs))
 
 
 def files_read(path: Path) -> list[Path]:
@@ -50,5 +62,5 @@ def _runs_in(path: Path, hints: Hints) -> list[Run]:
     return [saved.with_plot_facts(trace, path) if is_file else Run(trace) for trace in read_log(path, hints)]
 
 
-def _indices(runs: Sequence[Run]) -> str:
-    return ", ".join(str(run.trace.subject.gpu) for run in runs)
+def _number(run: Run) -> int:
+    return run.trace.subject.run_number or 1

@@ -11,6 +11,7 @@ from jetgauge.support.errors import JetgaugeError
 from jetgauge.traces.logs import cells as limits
 from jetgauge.traces.logs import read_log
 from jetgauge.views.data import csv_header, csv_rows
+from support import logs
 from support.logs import (
     NVIDIA_SMI_HEADER,
     TEGRASTATS,
@@ -28,6 +29,19 @@ SEEDED = settings(
 HEADER = "timestamp,gpuUtil,gpuFreq,gpuFreqPct\n"
 LAB = HEADER + "0.0,0.0,306,30.0\n1.003,97.4,1020,100.0\n2.005,,1020,100.0\n3.008,88.5,918,90.0\n"
 SMI = text_of([NVIDIA_SMI_HEADER, *(nvidia_smi_line(n / 2, load=90 + n) for n in range(4))])
+
+
+ROWS = [{"second": n, "load": 90 + n, "watts": 30 + n} for n in range(4)]
+TABLES = {
+    "own": text_of([logs.OWN_HEADER, *(logs.own_line(**row) for row in ROWS)]),
+    "jtop": text_of([logs.JTOP_HEADER, *(logs.jtop_line(**row) for row in ROWS)]),
+    "Jetson Power GUI": text_of([logs.POWER_GUI_HEADER, *(logs.power_gui_line(**row) for row in ROWS)]),
+}
+LAYOUTS = {
+    "nvidia-smi dmon": text_of([logs.DMON_HEADER, *(logs.dmon_line(**row) for row in ROWS)]),
+    "nvidia-smi": text_of(logs.smi_panel(row["second"], [row["load"]], row["watts"]) for row in ROWS),
+}
+FORMATS = {**TABLES, **LAYOUTS}
 
 
 def each_line(change):
@@ -92,7 +106,26 @@ def test_the_labs_file(tmp_path):
     assert trace.notes == []
 
 
-@pytest.mark.parametrize("text", [LAB, SMI], ids=["lab", "nvidia-smi"])
+@pytest.mark.parametrize("name", FORMATS)
+def test_each_format_gives_the_figures_that_were_written(tmp_path, name):
+    trace = trace_of(tmp_path, FORMATS[name])
+    assert (trace.times.tolist(), trace.subject.logged_by) == ([0, 1, 2, 3], None if name == "own" else name)
+    assert trace[q.GPU_UTILIZATION] == pytest.approx([0.90, 0.91, 0.92, 0.93])
+    assert trace[q.POWER] == pytest.approx([30, 31, 32, 33])
+    assert trace[q.TEMPERATURE].tolist() == [61] * 4
+    assert trace.subject.family == ("Orin" if name in ("jtop", "Jetson Power GUI") else None)
+    assert not [note for note in trace.notes if "left out" in note]
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize(
+    "change", ["byte order mark and CRLF", "UTF-16", "capitals", "titles", "no final line end", "code fence"]
+)
+def test_a_layout_saved_again_gives_the_same_trace(tmp_path, name, change):
+    assert_same(trace_of(tmp_path, SAVED_AGAIN[change](LAYOUTS[name])), trace_of(tmp_path, LAYOUTS[name]))
+
+
+@pytest.mark.parametrize("text", [LAB, SMI, *TABLES.values()], ids=["lab", "nvidia-smi", *TABLES])
 @pytest.mark.parametrize("change", SAVED_AGAIN)
 def test_a_file_saved_again_gives_the_same_trace(tmp_path, text, change):
     assert_same(trace_of(tmp_path, SAVED_AGAIN[change](text)), trace_of(tmp_path, text))
@@ -107,8 +140,8 @@ def test_a_sheet_sorted_by_utilization_is_put_back_but_appended_logs_stay_in_tur
 
 
 def test_nvidia_smi_with_no_units_and_no_way_to_tell_its_gpus_apart(tmp_path):
-    trace = trace_of(tmp_path, "power.draw [W], utilization.gpu [%]\n" + "310.25, 100\n80.00, 0\n" * 3)
-    assert (trace[q.POWER][0], "add `index`" in trace.notes[0]) == (310.25, True)
+    trace = trace_of(tmp_path, "power.draw [W], utilization.gpu [%]\n" + "310.25, 100\n" * 6)
+    assert (trace[q.POWER][0], "--gpu-count" in trace.notes[0]) == (310.25, True)
 
 
 def test_names_as_words_and_a_row_of_units(tmp_path):
@@ -164,23 +197,25 @@ def test_a_last_line_cut_anywhere_loses_only_that_line(tmp_path, text):
         ("", "empty"),
         (HEADER, "no rows of data"),
         (HEADER + "0,,,\n", "no figure"),
-        ("a,b\n1,2\n", "gpuUtil or utilization.gpu"),
+        ("a,b\n1,2\n", "--column"),
         (SMI.partition("\n")[2], "header is missing"),
         (each_line("Mar 14 09:26:53 {}".format)(SMI), "logger such as `ts`"),
         (b"PK\x03\x04\x14\x00", "Save the sheet as CSV"),
         (b"\x1f\x8b\x08\x00", "compressed"),
         (LAB + "Average,61.9,816,80\n", r"Row 6, column 'timestamp': 'Average'"),
         (LAB.replace("97.4", "about 97"), r"Row 3, column 'gpuUtil': 'about 97'"),
-        (LAB.replace("97.4", "974"), "'974' cannot be a figure in %"),
         (LAB.replace("97.4", "1e999"), "too large"),
-        (LAB.replace("918", "0.918 GHz"), "not a number in MHz"),
-        (LAB.replace("gpuFreq,", "gpuFreq (GHz),"), "must be in MHz"),
+        (LAB.replace("918", "918 W"), "not a number in MHz"),
+        (LAB.replace("gpuFreq,", "gpuFreq (GHz),"), "gpuFreq \\(GHz\\)=MHz"),
         (LAB.replace("gpuFreqPct", "GPUutil"), "two columns"),
         (LAB.replace(".", ","), "no number holds the separator"),
         ("timestamp;gpuUtil;gpuFreq\n0;50;1.020\n", "'1.020' could have decimals or thousands"),
         (HEADER + "46460.39367,5,306,30\n46460.39368,5,306,30\n", "not seconds"),
         (SMI.replace("2027/03/14 09:26:54.000", "noon"), "Row 4, .*'noon' is not a time"),
         (HEADER + '0,"5\n' + "1,5,306,30\n" * 20_000, "quotation mark"),
+        (HEADER + '0,"5\n1,5,306,30\n', "quotation mark"),
+        (HEADER.strip() + ",x" * 15_000 + "\n" + "1," * 15_003 + "1\n", "limit of 1000 columns"),
+        (SMI + text_of([",".join(line.split(",")[::-1]) for line in SMI.splitlines()]), "change at row 6"),
         (HEADER + "9" * 70_000, "Line 2 is longer"),
     ],
     ids=lambda value: value if len(value) < 40 and isinstance(value, str) else "",
@@ -190,13 +225,13 @@ def test_what_cannot_be_read_gets_its_cause(tmp_path, text, message):
         trace_of(tmp_path, text)
 
 
-def test_limits_on_size_and_lines(tmp_path, monkeypatch):
+def test_limits_on_size_and_rows(tmp_path, monkeypatch):
     with (tmp_path / "sparse").open("wb") as file:
         file.truncate(limits.LARGEST_BYTES + 1)
     with pytest.raises(JetgaugeError, match="limit of 4 GiB"):
         read_log(tmp_path / "sparse")
-    monkeypatch.setattr(limits, "MOST_LINES", 4)
-    with pytest.raises(JetgaugeError, match="limit of 4 lines"):
+    monkeypatch.setattr(limits, "MOST_ROWS", 3)
+    with pytest.raises(JetgaugeError, match="limit of 3 rows"):
         trace_of(tmp_path, LAB)
 
 
@@ -233,26 +268,48 @@ def test_throttle_reasons_become_limits(tmp_path):
     assert [limit.id for limit in assessment.limits] == ["power"]
 
 
-def three_gpus(*, indexed, period=1, apart=0.002):
+def three_gpus(*, indexed, period=1, apart=0.002, queries=5):
     rows = [
-        nvidia_smi_line(n * period + gpu * apart, gpu, load=gpu * 50) for n in range(5) for gpu in range(3)
+        nvidia_smi_line(n * period + gpu * apart, gpu, load=gpu * 50)
+        for n in range(queries)
+        for gpu in range(3)
     ]
     text = text_of([NVIDIA_SMI_HEADER, *rows])
     return text if indexed else re.sub(r"(?m)^([^,]*),[^,]*", r"\1", text)
 
 
 @pytest.mark.parametrize("indexed", [True, False])
-@pytest.mark.parametrize(("period", "apart"), [(1, 0.002), (1, 0.09), (0.03, 0.001), (5.1, 0)])
+@pytest.mark.parametrize(("period", "apart"), [(1, 0.002), (1, 0.09), (0.03, 0.001), (5.1, 0), (5.6, 0.3)])
 def test_several_gpus_are_never_mixed(tmp_path, indexed, period, apart):
-    traces = traces_of(tmp_path, three_gpus(indexed=indexed, period=period, apart=apart))
+    text = three_gpus(indexed=indexed, period=period, apart=apart)
+    if not indexed:
+        with pytest.raises(JetgaugeError, match="--gpu-count 3"):
+            traces_of(tmp_path, text)
+    traces = traces_of(tmp_path, text, gpu_count=None if indexed else 3)
     found = [(trace.subject.gpu, len(trace), judge(trace).gpu_utilization_mean) for trace in traces]
     assert found == [("0", 5, 0), ("1", 5, 50), ("2", 5, 100)]
 
 
-def test_gpus_that_cannot_be_told_apart(tmp_path):
-    lines = three_gpus(indexed=False).splitlines()
-    with pytest.raises(JetgaugeError, match="Add `index`"):
-        traces_of(tmp_path, text_of(lines[:5] + lines[6:]))
+def test_a_lost_row_would_swap_the_gpus_and_is_refused(tmp_path):
+    lines = three_gpus(indexed=False, queries=12).splitlines()
+    with pytest.raises(JetgaugeError, match="do not have 3 rows"):
+        traces_of(tmp_path, text_of(lines[:5] + lines[6:]), gpu_count=3)
+
+
+def test_one_gpu_that_is_logged_in_bursts_is_never_split(tmp_path):
+    text = "timestamp, utilization.gpu [%]\n" + text_of(
+        f"{n // 5 / 10 + n % 5 / 200}, 99 %" for n in range(50)
+    )
+    with pytest.raises(JetgaugeError, match="--gpu-count 1"):
+        traces_of(tmp_path, text)
+    assert len(trace_of(tmp_path, text, gpu_count=1)) == 50
+
+
+def test_figures_that_take_turns_show_several_gpus_where_there_are_no_times(tmp_path):
+    with pytest.raises(JetgaugeError, match="--gpu-count 2"):
+        traces_of(
+            tmp_path, "utilization.gpu [%], memory.used [MiB]\n" + "99 %, 9000 MiB\n98 %, 300 MiB\n" * 4
+        )
 
 
 def test_other_cards_with_no_times_are_not_mixed_either(tmp_path):
@@ -275,7 +332,7 @@ def test_every_column_that_we_write_is_read_back(tmp_path, rows):
     assert (trace.subject.name, trace.subject.power_mode) == (written.subject.name, "25W")
 
 
-SAMPLES = [LAB, SMI, three_gpus(indexed=False)]
+SAMPLES = [LAB, SMI, three_gpus(indexed=False), *FORMATS.values()]
 SAMPLES += [text_of(tegrastats_line(name, second) for second in range(3)) for name in TEGRASTATS]
 DAMAGE = st.tuples(st.floats(0, 1), st.integers(0, 30), st.text('0159.,;:%@[]/" \n\0eé-', max_size=6))
 

@@ -139,12 +139,39 @@ def test_colours_from_grep(tmp_path):
     assert trace_of(tmp_path, line + "\n")[q.GPU_UTILIZATION].tolist() == [0.99]
 
 
-def test_wrapped_lines_are_refused_since_they_can_end_within_a_number(tmp_path):
+def test_lines_that_are_broken_within_a_number_are_refused(tmp_path):
     line = tegrastats_line("nano")
     within_the_clock = line.index("@918") + 3
-    for pieces in ([line[:within_the_clock], line[within_the_clock:]], textwrap.wrap(line, 80)):
-        with pytest.raises(JetgaugeError, match="narrow terminal"):
-            trace_of(tmp_path, text_of(pieces * 5))
+    with pytest.raises(JetgaugeError, match="narrow terminal"):
+        trace_of(tmp_path, text_of([line[:within_the_clock], line[within_the_clock:]] * 5))
+
+
+@pytest.mark.parametrize("generation", TEGRASTATS)
+def test_lines_that_are_broken_between_words_are_joined(tmp_path, generation):
+    lines = [tegrastats_line(generation, n, load=n, mw=7000 + n) for n in range(3)]
+    whole = trace_of(tmp_path, text_of(lines))
+    for width in range(60, 200, 3):
+        pieces = [piece for line in lines for piece in textwrap.wrap(line, width, break_long_words=False)]
+        joined = trace_of(tmp_path, text_of(pieces))
+        np.testing.assert_equal(joined.series, whole.series, err_msg=str(width))
+        assert joined.notes == whole.notes
+
+
+def test_a_long_log_is_joined_throughout(tmp_path):
+    lines = [tegrastats_line(second=n).replace(" VDD_IN", "\nVDD_IN") for n in range(4000)]
+    assert trace_of(tmp_path, text_of(lines))[q.POWER].tolist() == [7] * 4000
+
+
+def test_lines_of_different_boards_are_not_mixed(tmp_path):
+    with pytest.raises(JetgaugeError, match="different boards, with 3964 and 7859 MB"):
+        trace_of(tmp_path, text_of([tegrastats_line("nano"), tegrastats_line("tx2")]))
+
+
+@pytest.mark.parametrize("per_second", [10**3, 10**9])
+def test_unix_times_in_parts_of_a_second(tmp_path, per_second):
+    stamps = [(9_000_000_000 + n) * per_second // 5 for n in range(12)]
+    trace = trace_of(tmp_path, text_of(f"{stamp} {tegrastats_line('nano')}" for stamp in stamps))
+    assert trace.seconds == pytest.approx(2.4, abs=1e-4)
 
 
 def test_the_busiest_engine_of_each_kind_is_read(tmp_path):
@@ -161,7 +188,7 @@ def test_a_terminal_session_with_a_loss_of_power_in_it(tmp_path):
     )
     trace = trace_of(tmp_path, text)
     assert trace.times.tolist() == [0, 1, 2, 3]
-    assert "left out: 2" in trace.notes[0]
+    assert "left out: 2, first '$ sudo tegrastats'" in trace.notes[0]
 
 
 @pytest.mark.parametrize("generation", TEGRASTATS)

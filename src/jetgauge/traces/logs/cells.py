@@ -10,27 +10,26 @@ import numpy as np
 
 from jetgauge.model.trace import Values
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.text import printable
 
 LONGEST_LINE = 64 * 1024  # characters
-MOST_LINES = 5_000_000
+MOST_ROWS = 5_000_000
 LARGEST_BYTES = 4 * 2**30
-_BLOCK_CHARACTERS = 2**20
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")  # as `script` and `grep --color` leave them
-
 SPLIT_IT = "Analyze a part of it, cut with `head`, `tail` or `split`."
+CUT_SHORT = "The last line is cut short, and was left out."
 
-_UNKNOWN = re.compile(r"|-+|n/?a|nan|none|null|#.*|\[.*\]")  # also `#N/A` and `[Not Supported]`
+_BLOCK_CHARACTERS = 2**18
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")  # as `script` and `grep --color` leave them
+_HOLE = re.compile(r"(?m)^[^\n\0]*\0{4,}")  # what a loss of power leaves of the last writes
+_DRIVER_ERROR = re.compile(
+    r"(?i)unable to determine the device|failed to initialize nvml|nvidia-smi has failed|no devices were"
+    r"|gpu is lost|fallen off the bus|gpu requires reset|unknown error|nvrm: xid|err!"
+)
+_UNKNOWN = re.compile(r"|-+|n/?a|nan|none|null|off|err!|#[\w/]+[!?]?|\[.*\]")  # `#N/A`, `[Not Supported]`
 _NUMBER = re.compile(r"([+-]?[\d.,]*\d[.,]?)(e[+-]?\d+)?(\D*)")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1.020 is one, or a thousand and twenty
-_SPELLINGS = {
-    "": "",
-    "s": "s sec seconds",
-    "%": "% percent pct",
-    "°c": "c °c ℃",
-    "w": "w watts",
-    "mib": "mib mb",
-}
 _MOST_REMEMBERED = 200_000
+_MOST_EVENTS = 10
 
 
 class Block(NamedTuple):
@@ -43,22 +42,50 @@ def read_blocks(file: TextIO) -> Iterator[Block]:
     while text := file.read(_BLOCK_CHARACTERS):
         text += file.readline(LONGEST_LINE + 1)
         characters_read += len(text)
-        text = _TERMINAL_CODE.sub("", text).replace("\N{NO-BREAK SPACE}", " ")  # as copied from a web page
-        lines = text.split("\n")
-        unterminated = bool(lines[-1])
-        if not unterminated:
-            lines.pop()
+        text = _TERMINAL_CODE.sub("", text).replace("^C", "").replace("\N{NO-BREAK SPACE}", " ")
+        if "\0" in text:
+            text = _HOLE.sub("(NUL bytes)\n", text).replace("\0", "").lstrip("\ufffd")
+        *lines, rest = text.split("\n")
+        lines += [rest] if rest else []
         if max(map(len, lines), default=0) > LONGEST_LINE:
             number = lines_read + next(at for at, line in enumerate(lines, 1) if len(line) > LONGEST_LINE)
             raise JetgaugeError(
-                f"Line {number} is longer than {LONGEST_LINE} characters. Check that this is a text log."
+                f"Line {number} is longer than {LONGEST_LINE} characters.", "Give a text log."
             )
+        if characters_read > LARGEST_BYTES:
+            raise JetgaugeError("It is past the limit of 4 GiB.", SPLIT_IT)
         lines_read += len(lines)
-        if lines_read > MOST_LINES or characters_read > LARGEST_BYTES:
-            raise JetgaugeError(f"It is past the limit of {MOST_LINES} lines or 4 GiB. {SPLIT_IT}")
-        if "\0" in text:  # what a file system leaves of the last writes before a loss of power
-            lines = [line.replace("\0", "") for line in lines]
-        yield Block(lines, unterminated)
+        yield Block(lines, bool(rest))
+
+
+class Tally:
+    """Counts a log's rows and the lines that are not data, and keeps the driver's errors."""
+
+    def __init__(self) -> None:
+        self.rows = self._left_out = 0
+        self._first = ""
+        self.events: dict[str, str] = {}  # by the driver's words
+
+    def keep(self, rows: int) -> None:
+        self.rows += rows
+        if self.rows > MOST_ROWS:
+            raise JetgaugeError(f"It is past the limit of {MOST_ROWS} rows.", SPLIT_IT)
+
+    def leave_out(self, line: str, rows_above: int = 0) -> None:
+        """`rows_above` are those that `keep` has not yet been told of."""
+        if line.strip(' \t,;"'):
+            self._left_out += 1
+            self._first = self._first or line
+            self.quote_if_error(line, rows_above)
+
+    def quote_if_error(self, text: str, rows_above: int) -> None:
+        if len(self.events) < _MOST_EVENTS and _DRIVER_ERROR.search(text):
+            event = f"After {self.rows + rows_above} rows, the driver reported a failure: {shown(text, 200)}."
+            self.events.setdefault(text.strip(), event)
+
+    def notes(self) -> list[str]:
+        note = f"Lines that are not data, and were left out: {self._left_out}, first {shown(self._first)}."
+        return [note] if self._left_out else []
 
 
 class Converter(Dict[str, float]):
@@ -82,39 +109,34 @@ class CellError(Exception):
         self.cell, self.problem = cell, problem
 
 
+def shown(text: str, most: int = 40) -> str:
+    return repr(printable(text).strip()[:most])
+
+
 def is_unknown(cell: str) -> bool:
     return bool(_UNKNOWN.fullmatch(cell.strip().lower()))
 
 
-def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(_squeezed(cell)))
-
-
-def is_unit(text: str, unit: str) -> bool:
-    """Whether `text` is nothing, or a way to write `unit`."""
-    typed, unit = _squeezed(text), unit.lower()
-    return not typed or typed in _SPELLINGS.get(unit, unit).split()
+def unit_after(cell: str) -> str | None:
+    """What follows the number in a cell, or None if it holds none."""
+    match = _NUMBER.fullmatch(squeezed(cell))
+    return match[3] if match else None
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that most of the cells use, among those that can be read in only one way."""
-    marks = []
-    for cell in cells:
-        match = _NUMBER.fullmatch(_squeezed(cell))
-        if match and not _EITHER_WAY.fullmatch(match[1]) and (mark := _own_mark(match[1])):
-            marks.append(mark)
+    numbers = [match[1] for cell in cells if (match := _NUMBER.fullmatch(squeezed(cell)))]
+    marks = [mark for digits in numbers if not _EITHER_WAY.fullmatch(digits) and (mark := _own_mark(digits))]
     return max(".,", key=marks.count) if marks else None
 
 
-def parse_number(cell: str, unit: str, mark: str | None) -> float:
-    """The number in a cell such as `97.4`, `97,4 %` or `1 020 MHz`; NaN where it says unknown."""
-    match = _NUMBER.fullmatch(_squeezed(cell))
-    if not match and is_unknown(cell):
-        return math.nan
-    if not match or not is_unit(match[3], unit):
-        raise CellError(
-            cell, f"is not a number{f' in {unit}' if unit else ''}. Correct it, or empty the cell."
-        )
+def parse_number(cell: str, mark: str | None) -> tuple[float, str]:
+    """The number and unit in a cell such as `97.4`, `97,4 %` or `1 020 MHz`; NaN where it says unknown."""
+    match = _NUMBER.fullmatch(squeezed(cell))
+    if not match:
+        if is_unknown(cell):
+            return math.nan, ""
+        raise CellError(cell, "is not a number. Correct it, or empty the cell.")
     digits = match[1]
     if not _EITHER_WAY.fullmatch(digits):
         mark = _own_mark(digits)
@@ -124,13 +146,14 @@ def parse_number(cell: str, unit: str, mark: str | None) -> float:
     if not re.fullmatch(r"[+-]?(\d*|\d{1,3}([.,]\d{3})+)", whole):
         raise CellError(cell, "is not a number. Correct it, or empty the cell.")
     value = float(f"{re.sub('[.,]', '', whole)}.{fraction}{match[2] or ''}")
-    if not math.isfinite(value):
+    if abs(value) > 1e30:
         raise CellError(cell, "is too large. Correct it, or empty the cell.")
-    return value
+    return value, match[3]
 
 
-def _squeezed(cell: str) -> str:
-    return "".join(cell.lower().replace("'", "").split())  # spaces and apostrophes also group thousands
+def squeezed(text: str) -> str:
+    """Without what groups thousands, or a degree sign in any encoding."""
+    return re.sub("[\\s'’°º\ufffd]", "", text.lower()).replace("℃", "c").replace("µ", "u")  # noqa: RUF001
 
 
 def _own_mark(digits: str) -> str | None:

@@ -9,28 +9,20 @@ from datetime import datetime, timezone
 from typing import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jetgauge.model.trace import Values, row_lengths, without_gaps
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.traces.logs.cells import CellError, Converter, is_unknown
+from jetgauge.traces.logs.cells import CellError, is_unknown
 
 DEFAULT_INTERVAL_SECONDS = 1.0  # tegrastats' and the lab's
 _CLOCK_SET_SECONDS = 365 * 86400  # a board with no battery starts in 1970, until it finds a time server
 
-_STAMP = re.compile(r"(.*?\d:\d\d):(\d\d(?:[.,]\d+)?)(.*)")
+_SECONDS = re.compile(r":(?<=\d:\d\d:)(\d\d(?:[.,]\d+)?)(.*)\n")
 _MINUTES_AND_SECONDS = re.compile(r"(\d\d):(\d\d[.,]\d+)")  # how Excel saves a time with a fraction
-_DATES = (
-    "%Y %m %d ",
-    "%m %d %Y ",
-    "%d %m %Y ",
-    "%m %d %y ",
-    "%d %m %y ",
-    "%d %b %Y ",
-    "%d %b %y ",
-    "%b %d %Y ",
-    "",
-)
+_DATES = "%Y %m %d ,%m %d %Y ,%d %m %Y ,%m %d %y ,%d %m %y ,%d %b %Y ,%d %b %y ,%b %d %Y ,%Y%m%d ,".split(",")  # noqa: SIM905
 _FORMATS = [date + time for date in _DATES for time in ("%H:%M", "%I:%M %p", "%H:%M %z")]
+_FORMATS += ["%a %b %d %H:%M %Y", "%a %b %d %H:%M %z %Y"]  # as `date` prints
 
 
 class DateColumn:
@@ -38,18 +30,23 @@ class DateColumn:
 
     def __init__(self, formats: Sequence[str] = _FORMATS) -> None:
         self._formats = formats
-        self._seconds = Converter(lambda text: float(text.replace(",", ".") or "nan"))
         self._minutes: dict[str, int] = {}
         self._parts: list[tuple[Values, Values]] = []
 
     def add(self, cells: Sequence[str]) -> None:
-        minutes, seconds = zip(*[(m[1] + m[3], m[2]) if (m := _STAMP.match(c)) else _split(c) for c in cells])
+        parts = _SECONDS.split(
+            "\n".join([*cells, ""])
+        )  # for each, what is before the seconds, they, and the rest
+        if len(parts) != 3 * len(cells) + 1:
+            parts = [part for cell in cells for part in _split(cell)]
+        minutes = list(map(str.__add__, parts[::3], parts[2::3]))
+        seconds = np.fromiter(map(float, " ".join(parts[1::3]).replace(",", ".").split()), np.float64)
         for minute in dict.fromkeys(minutes):
             if minute not in self._minutes:
                 self._narrow(minute, cells[minutes.index(minute)])
                 self._minutes[minute] = len(self._minutes)
         places = np.fromiter(map(self._minutes.__getitem__, minutes), np.float64, len(cells))
-        self._parts.append((places, self._seconds(seconds)))
+        self._parts.append((places, seconds))
 
     def stamps(self) -> Values:
         """Seconds since 1970 as if in UTC. Of day-first and month-first, the order with the shorter span."""
@@ -68,10 +65,12 @@ class DateColumn:
         self._formats = fitting
 
 
-def _split(cell: str) -> tuple[str, str]:
+def _split(cell: str) -> list[str]:
+    if len(parts := _SECONDS.split(cell + "\n")) > 1:
+        return parts[:3]
     if match := _MINUTES_AND_SECONDS.fullmatch(cell.strip()):
-        return f"0:{match[1]}", match[2]
-    return ("", "") if is_unknown(cell) else (cell, "0")
+        return [f"0:{match[1]}", match[2], ""]
+    return ["", "nan", ""] if is_unknown(cell) else [cell, "0", ""]
 
 
 def _minute(text: str, form: str) -> float:
@@ -84,17 +83,30 @@ def _minute(text: str, form: str) -> float:
     return math.nan
 
 
+def in_order(stamps: Values, notes: list[str]) -> NDArray[np.intp] | None:
+    """The rows that have a time, with a spreadsheet's sorting undone. None if that changes nothing."""
+    order = np.flatnonzero(np.isfinite(stamps))
+    if 0 < len(order) < len(stamps):
+        notes.append(f"Rows left out because they have no time: {len(stamps) - len(order)}.")
+    # Sorting by a column of few values leaves few steps back, like logs that were appended. But the
+    # times of those overlap or leave a gap, and so are uneven once sorted.
+    spacings = np.diff(np.sort(stamps[order]))
+    is_even = len(spacings) > 1 and spacings.max() < 1.5 * spacings.min()
+    if (np.diff(stamps[order]) < 0).sum() > (0 if is_even else max(1, len(order) / 5)):
+        notes.append("The rows were out of order, and were sorted by time.")
+        return order[np.argsort(stamps[order], kind="stable")]
+    return order if 0 < len(order) < len(stamps) else None
+
+
 def timed_rows(
     stamps: Values, interval_seconds: float | None, notes: list[str], *, whole_seconds: bool
 ) -> tuple[Values, Values]:
     """When each row begins, and its length. `whole_seconds` says that the stamps were rounded down."""
-    times = _elapsed(stamps, interval_seconds, notes, whole_seconds=whole_seconds).round(6)
+    times = _elapsed(stamps, interval_seconds, notes, whole_seconds).round(6)
     return times, row_lengths(times, interval_seconds or DEFAULT_INTERVAL_SECONDS).round(6)
 
 
-def _elapsed(
-    stamps: Values, interval_seconds: float | None, notes: list[str], *, whole_seconds: bool
-) -> Values:
+def _elapsed(stamps: Values, interval_seconds: float | None, notes: list[str], whole_seconds: bool) -> Values:
     steps = np.diff(stamps)
     if len(stamps) == 1:
         return np.zeros(1)

@@ -1,213 +1,304 @@
-"""The CSV formats: GPUMetrics.csv, whoever wrote it, and `nvidia-smi --query-gpu=... --format=csv`."""
+"""The formats that are tables. Each is a map from the names of its columns to their meanings and units."""
 
 from __future__ import annotations
 
 import math
 import re
-from typing import Iterable
+import shlex
+from typing import Iterable, Iterator, NamedTuple, Sequence, Union
 
 import numpy as np
-from numpy.typing import NDArray
 
 from jetgauge.model import quantities as q
-from jetgauge.model.quantities import Quantity
-from jetgauge.model.trace import Subject, Trace, Values
+from jetgauge.model.trace import Values
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.traces.logs.cells import Block, CellError, is_unknown
-from jetgauge.traces.logs.clock import timed_rows
-from jetgauge.traces.logs.table import TIME, Field, Header, Table, key_of, read_table
+from jetgauge.support.text import printable
+from jetgauge.traces.logs.cells import Block, CellError, Converter, is_unknown, parse_number, shown, squeezed
 
-LAB_KEYS = {key_of(header) for header in q.LAB_HEADERS} - {TIME}
-
-
-def _field(unit: str) -> Field:
-    return Field(unit, least=-math.inf if unit == "°C" else 0, most=100.5 if unit == "%" else math.inf)
+# A column holds a quantity, a field of Subject, or one of these.
+TIME, DATE, INDEX, NAME = "the time", "the date", "the GPU's index", "gpu_name"
+LENGTH, SHARE, RAIL, CORE = "the row's length", "the clock's share", "a rail's power", "a core's load"
+Meaning = Union[q.Quantity, str]
 
 
-def _active(cell: str) -> float:
-    flags = {"active": 1.0, "notactive": 0.0}
-    if key_of(cell) not in flags and not is_unknown(cell):
-        raise CellError(cell, "is neither Active nor Not Active.")
-    return flags.get(key_of(cell), math.nan)
+class Scale(NamedTuple):
+    """The units of one kind of figure. The limits are in base units."""
+
+    symbol: str
+    factors: dict[str, float]  # by each spelling, in lower case
+    possible: tuple[float, float]
+    usual: tuple[float, float]  # a column with no unit has that of `likely` which puts its peak in here
+    likely: str
+    others: str = ""  # units that are offered, but never assumed
 
 
-def _reasons(*reasons: str) -> str:
-    return " ".join(f"clocks_{kind}_reasons.{reason}" for kind in ("event", "throttle") for reason in reasons)
+def _factors(*units: tuple[str, float]) -> dict[str, float]:
+    return {spelling: factor for spellings, factor in units for spelling in spellings.split()}
 
 
-_SHARE = key_of(q.FREQUENCY_SHARE_HEADER)
-_FASTEST_MHZ = 20_000
-_YEAR_2001 = 1e9  # in Unix seconds
+# fmt: off
+_SCALES = {scale.symbol: scale for scale in (
+    Scale("%", _factors(("% percent percentage pct", 0.01), ("ratio fraction", 1), ("permille", 1e-3)),
+          (0, 1.005), (0.0101, 1.005), "%", "ratio permille"),
+    Scale("MHz", {"hz": 1, "khz": 1e3, "mhz": 1e6, "ghz": 1e9}, (0, 2e10), (5e7, 2e10), "MHz kHz Hz GHz"),
+    Scale("MiB", _factors(("b bytes", 1), ("kib kb", 2**10), ("mib mb", 2**20), ("gib gb", 2**30)),
+          (0, 2**43), (2e8, 2e11), "MiB KiB bytes", "GiB"),
+    Scale("W", _factors(("w watt watts", 1), ("mw", 1e-3), ("uw", 1e-6)), (0, 2500), (1.5, 500), "W mW"),
+    Scale("°C", _factors(("c degc celsius", 1), ("mc", 1e-3)), (-100, 200), (5, 125), "°C m°C"),
+    Scale("s", _factors(("s sec secs seconds", 1), ("ms", 1e-3), ("us", 1e-6), ("ns", 1e-9), ("min", 60)),
+          (-1e10, 1e10), (1e9, 1e10), "s ms us ns"),
+    Scale("count", {"count": 1}, (0, 1e18), (0, 1e18), "count"),
+)}
+# fmt: on
+SCALE_OF_UNIT = {unit: scale for scale in _SCALES.values() for unit in scale.factors}
+_SYMBOLS = {TIME: "s", LENGTH: "s", SHARE: "%", RAIL: "W", CORE: "%"}
+_FLAGS = {"active": 100.0, "notactive": 0.0}
+_ENDS_IN_UNIT = re.compile(r"(.*?)(?:[\[(]([^\[\]()]*)[\])]|[\s_./-](°?[^\W_]+)|(%))\s*")
 
-MOST_GPUS = 64
-_ONE_QUERY_SECONDS = 0.25  # the rows of one query are closer together than this
-_INTEGRATED = re.compile(r"\b(Thor|Orin|GB10)\b")  # their memory figure is a constant 0
 
-_IDENTITIES = [key_of(name) for name in ("index", "uuid", "gpu_uuid", "pci.bus_id", "gpu_bus_id", "serial")]
-_NAMES = [key_of(name) for name in ("name", "gpu_name")]
-_PERCENT, _MHZ, _MIB, _WATTS = (
-    (Field("%", most=100), 0.01),
-    (Field("MHz"), 1e6),
-    (Field("MiB"), 2**20),
-    (Field("W"), 1),
+class Rule(NamedTuple):
+    names: str  # a pattern for `split_name`'s key, alone or with the symbol of its unit's scale after it
+    meaning: Meaning
+    unit: str = ""  # where the file states none
+
+    @property
+    def scale(self) -> Scale | None:
+        """None for a column of text."""
+        meaning = self.meaning
+        return _SCALES.get(_SYMBOLS.get(meaning, "") if isinstance(meaning, str) else meaning.unit.symbol)
+
+    def fits(self, key: str, unit: str) -> bool:
+        scale = SCALE_OF_UNIT.get(unit)
+        spellings = [key, key + scale.symbol] if scale else [key]
+        return scale in (None, self.scale) and any(re.fullmatch(self.names, each) for each in spellings)
+
+
+class Column:
+    """Its values are in its own unit until `settle`. Those of a text are places in `texts`."""
+
+    def __init__(self, place: int, name: str, rule: Rule, unit: str) -> None:
+        self.place, self.name, self.rule, self.unit = place, name.strip(), rule, unit
+        self.meaning, self.scale = rule.meaning, rule.scale
+        self.mark: str | None = None  # of decimals
+        self.is_judged = False  # the unit is from the size of the values
+        self.texts: dict[str, int] = {}
+        self.parts: list[Values] = []
+        self.values: Values = np.empty(0)
+        self._converter = Converter(self._parse)
+
+    def option(self, value: str) -> str:
+        return f"`--column {shlex.quote(f'{printable(self.name)}={value}')}`"
+
+    def describe(self) -> str:
+        meaning = str(getattr(self.meaning, "label", self.meaning)).replace("gpu_name", "the GPU's name")
+        unit = f" in {self.unit}" * bool(self.unit and self.scale) + " (judged by size)" * self.is_judged
+        return f"{shown(self.name)} is {meaning}{unit}"
+
+    def convert(self, cells: Sequence[str]) -> Values:
+        """Infinite for a cell that cannot be read."""
+        if self.scale and self.mark and len(set(cells[:100])) > 90:  # too varied to be worth remembering
+            try:
+                plain = cells if self.mark == "." else ";".join(cells).translate({44: 46, 46: 44}).split(";")
+                values = np.fromiter(map(float, plain), np.float64)
+                if len(values) == len(cells):
+                    return values
+            except ValueError:
+                pass
+        return self._converter(cells)
+
+    def number(self, cell: str) -> float:
+        assert self.scale
+        if self.scale.symbol == "%" and squeezed(cell) in _FLAGS:
+            return _FLAGS[squeezed(cell)]
+        value, unit = parse_number(cell, self.mark)
+        if unit and unit not in self.scale.factors:
+            raise CellError(cell, f"is not a number in {self.scale.symbol}. Correct it, or empty the cell.")
+        self.unit = self.unit or (unit and squeezed(self.rule.unit or unit))
+        return value * (self.scale.factors[unit] / self.scale.factors[self.unit]) if unit else value
+
+    def _parse(self, cell: str) -> float:
+        if not self.scale:
+            words = "" if is_unknown(cell) else " ".join(printable(cell).split())
+            return self.texts.setdefault(words, len(self.texts))
+        try:
+            return self.number(cell)
+        except CellError:
+            return math.inf
+
+    def settle(self, telling: Values, notes: list[str]) -> None:
+        """Put the values in base units, less the impossible ones. `telling` show an unstated unit."""
+        assert self.scale
+        values, peak = self.values, np.fmax.reduce(telling)
+        symbol, factors, (least, most), (low, high), likely, others = self.scale
+        most = math.inf if self.meaning == SHARE else most
+        named = {each: factors[squeezed(each)] for each in f"{likely} {others}".split()}
+        factors = {**factors, **named}
+        half = (values > 0).sum() / 2
+        possible = [unit for unit, factor in factors.items() if (values * factor > most).sum() <= half]
+        fitting = [unit for unit in likely.split() if low <= peak * factors[unit] <= high]
+        is_elapsed = symbol == "s" and peak < low and not np.median(np.diff(values, prepend=values[0])) >= 100
+        fitting += [symbol] if is_elapsed or not peak > 0 else []
+        choices = [self.unit] if self.unit else [self.rule.unit, *fitting]
+        if not (unit := next(filter(possible.__contains__, choices), "")):
+            options = " or ".join(self.option(each) for each in named if each in possible)
+            raise JetgaugeError(
+                f"The unit of the column {shown(self.name)}, which reaches {peak:g}, is unsure.",
+                f"{f'Give {options}. ' * bool(options)}{self.option('')} leaves it out.",
+            )
+        spelt = next((each for each in named if named[each] == factors[unit]), unit)
+        self.is_judged, self.unit = not self.unit and unit != self.rule.unit, spelt
+        values *= factors[unit]
+        impossible = (values < least) | (values > most)
+        if impossible.any():
+            notes.append(
+                f"Impossible figures in {shown(self.name)}, which were left out: {impossible.sum()}."
+            )
+            values[impossible] = np.nan
+
+
+class Format(NamedTuple):
+    logged_by: str | None
+    sign: str  # a pattern that finds it in a header, in lower case
+    rules: Sequence[Rule]  # the earlier of two with one meaning is preferred
+    is_jetson: bool = False
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """A column's key, which has no case or punctuation, and the unit that ends its name, if any does."""
+    match = _ENDS_IN_UNIT.fullmatch(name.strip())
+    unit = squeezed(match[match.lastindex or 0]) if match else ""
+    name, unit = (match[1], unit) if match and unit in SCALE_OF_UNIT else (name, "")
+    return re.sub(r"[^a-z0-9]", "", name.lower()), unit
+
+
+def _usual(meaning: Meaning, names: str, bare: str = "") -> list[Rule]:
+    """People's names for a figure. One that names the GPU is preferred to one that does not."""
+    gpu = "(gpu0?|gr3d|nvml)"
+    return [Rule(f"{gpu}({names})|({names}){gpu}", meaning), Rule(bare or names, meaning)]
+
+
+def _ours(header: str | None) -> str:
+    return re.sub("pct$", "(pct|%)", str(header).lower())
+
+
+_MEMORY = "(mem|memory|v?ram)"
+_LAB = [
+    Rule(q.TIME_HEADER, TIME, "s"),
+    Rule(_ours(q.FREQUENCY_SHARE_HEADER), SHARE, "%"),
+    Rule(_ours(q.LENGTH_HEADER), LENGTH, "s"),
+    *(Rule(_ours(each.header), each, each.unit.symbol) for each in q.COLUMNS),
+    *(Rule(_ours(header), attribute) for header, attribute in q.TEXT_HEADERS.items()),
+]
+_SMI = [
+    Rule("index|gpuindex|gpuid", INDEX),
+    Rule("(gpu)?uuid|(pci|gpu)busid|serial", INDEX),
+    Rule("(gpu)?name", NAME),
+    Rule("utilizationgpu", q.GPU_UTILIZATION, "%"),
+    Rule("utilizationmemory", q.MEMORY_BUSY, "%"),
+    Rule("utilizationdecoder", q.DECODER, "%"),
+    Rule("utilizationencoder", q.ENCODER, "%"),
+    Rule("clocks(current)?sm", q.GPU_FREQUENCY, "MHz"),
+    Rule("clocks(current)?gr(aphics)?", q.GPU_FREQUENCY, "MHz"),
+    Rule("clocksmax(sm|gr|graphics)", q.GPU_FREQUENCY_MAX, "MHz"),
+    Rule("clocks(current)?mem(ory)?", q.MEMORY_FREQUENCY, "MHz"),
+    Rule("clocksmaxmem(ory)?", q.MEMORY_FREQUENCY_MAX, "MHz"),
+    Rule("memoryused", q.MEMORY_USED, "MiB"),
+    Rule("memorytotal", q.MEMORY_TOTAL, "MiB"),
+    Rule("powerdraw(average)?", q.POWER, "W"),
+    Rule("powerdrawinstant", q.POWER, "W"),
+    Rule("enforcedpowerlimit", q.POWER_LIMIT, "W"),
+    Rule("powerlimit", q.POWER_LIMIT, "W"),
+    Rule("temperaturegpu", q.TEMPERATURE, "°C"),
+    Rule("clocks(event|throttle)reasonsswpowercap", q.POWER_THROTTLED, "%"),
+    Rule("clocks(event|throttle)reasons[sh]wthermalslowdown", q.THERMAL_THROTTLED, "%"),
+]
+_WHEN = [
+    Rule("(unix|epoch|wall|system|log|sample|local)?(time(stamp)?|ts)(utc|iso|unix|epoch)?|datetime", TIME),
+    Rule("elapsed(time)?|time(elapsed|rel)|t|trel|rel(ative)?time|sec(ond)?s?", TIME),
+    Rule("date", DATE),
+]
+BARE_GPU = Rule("gpu|device", INDEX)  # or its name, or its utilization
+_OWN = [
+    *_WHEN,
+    Rule("(gpu|device|card)(id|idx|index|no|num|number)", INDEX),
+    *_usual(q.GPU_UTILIZATION, "(core)?(util|utili[sz]ation|usage|load|busy)(rate)?|(used|use|freq)?%",
+            "(sm)?(util|utili[sz]ation)"),
+    Rule("used(gpu|gr3d)%", q.GPU_UTILIZATION),
+    *_usual(q.DECODER, "dec(oder)?util(i[sz]ation)?"),
+    *_usual(q.ENCODER, "enc(oder)?util(i[sz]ation)?"),
+    *_usual(q.GPU_FREQUENCY, "(sm|core|graphics)?(clock|clk|freq|frequency)(speed|sm)?|MHz"),
+    *_usual(q.MEMORY_USED, f"{_MEMORY}used|used{_MEMORY}|{_MEMORY}(usage)?MiB"),
+    *_usual(q.MEMORY_TOTAL, f"{_MEMORY}total|total{_MEMORY}"),
+    *_usual(q.POWER, "(inst)?(power|pwr)(draw|usage|used|consumption|inst)?|watts|W"),
+    *_usual(q.POWER_LIMIT, "powerlimit"),
+    *_usual(q.TEMPERATURE, "temp|temperature"),
+    BARE_GPU,
+]  # fmt: skip
+# fmt: off
+LAB = Format(None, r"gpu.?freq.?pct", _LAB)
+OWN = Format(None, "", [*_OWN, *_SMI, *_LAB])
+FORMATS = (
+    LAB,
+    # Not read: jtop's EMC, which is rounded down to 0 or wrongly scaled, and its RAM, which is a share.
+    Format("jtop", r"\bpower.(tot|cur)\b|\bnvp.model\b", [
+        *_WHEN, Rule("gpu1?", q.GPU_UTILIZATION, "%"), Rule("tempgpu", q.TEMPERATURE, "°C"),
+        Rule(r"cpu\d\d?", CORE, "%"), Rule("power(tot|cur)", q.POWER, "mW"), Rule("power.+", RAIL, "mW"),
+        Rule("nvpmodel", "power_mode"),
+    ], is_jetson=True),
+    Format("Jetson Power GUI", r"igpu0.curr", [
+        *_WHEN, Rule("igpu0currload", q.GPU_UTILIZATION, "%"), Rule("igpu0currfreq", q.GPU_FREQUENCY, "MHz"),
+        Rule("emccurrload", q.MEMORY_BANDWIDTH, "%"), Rule("emccurrfreq", q.MEMORY_FREQUENCY, "MHz"),
+        Rule("gputherm(al)?currtemp", q.TEMPERATURE, "°C"), Rule(r"cpu\d\d?currload", CORE, "%"),
+        Rule(".+inpower", RAIL, "mW"), Rule("nvpmodelpowermode", "power_mode"),
+    ], is_jetson=True),
+    Format("nvidia-smi dmon", r"^(?!.*\bpid\b).*\bgpu\b.*\b(gtemp|sm\W+mem|[mp]clk|bar1)\b", [
+        *_WHEN, Rule("gpu", INDEX), Rule("sm", q.GPU_UTILIZATION, "%"), Rule("mem", q.MEMORY_BUSY, "%"),
+        Rule("dec", q.DECODER, "%"), Rule("enc", q.ENCODER, "%"), Rule("pwr", q.POWER, "W"),
+        Rule("g?temp", q.TEMPERATURE, "°C"), Rule("fb", q.MEMORY_USED, "MiB"),
+        Rule("pclk", q.GPU_FREQUENCY, "MHz"), Rule("mclk", q.MEMORY_FREQUENCY, "MHz"),
+    ]),
+    Format("nvidia-smi", r"\b(utilization|power|clocks\w*|temperature|memory)\.[a-z]", [*_SMI, *_OWN]),
+    OWN,
+)
+# fmt: on
+
+_DMON_HEADER = re.compile(r"(?i)#\s*(date\s+)?(time\s+)?gpu +\w+ +\w")
+_PANEL_HEADER = (
+    "timestamp,index,name,temperature.gpu,power.draw,power.limit,memory.used,memory.total,utilization.gpu"
+)
+_PANEL_LINE = re.compile(
+    r"(?i)\s*(?:\| +(\d+) +([^|]*?[^\s|]) +(?:on|off|wddm|tcc|mcdm|n/a) *\|"
+    r"|\| *\S+ +(\S+) +\S+ +(n/a|[^\s/]+) */ *([^\s|]+) *\| *(?:(n/a|[^\s/]+) */ *([^\s|]+) *|[^|]*)\| *(\S+)"
+    r"|(\w{3} \w{3} +\d+ \d\d:\d\d:\d\d \d{4})|[|+]|$)"
 )
 
 
-_LENGTH = key_of(q.LENGTH_HEADER)
-_COLUMNS = {key_of(str(quantity.header)): quantity for quantity in q.COLUMNS}
-_FIELDS = {
-    _SHARE: Field("%"),
-    _LENGTH: Field("s"),
-    **{key: _field(quantity.unit.symbol) for key, quantity in _COLUMNS.items()},
-}
+def as_csv(first_lines: Sequence[str], blocks: Iterable[Block]) -> Iterable[Block]:
+    """nvidia-smi's two layouts for people become CSV. Anything else is left as it is."""
+    if any(map(_DMON_HEADER.match, first_lines)):
+        return (block._replace(lines=list(map(_dmon_row, block.lines))) for block in blocks)
+    is_panel = any("pwr:usage/cap" in line.lower() for line in first_lines)
+    has_csv = any("utilization.gpu [" in line.lower() for line in first_lines)
+    return _panel_rows(blocks) if is_panel and not has_csv else blocks
 
 
-def read_gpu_metrics(blocks: Iterable[Block], header: Header, interval_seconds: float | None) -> Trace:
-    table = read_table(blocks, header, _FIELDS, map(key_of, q.TEXT_HEADERS))
-    series = {
-        quantity: table.numbers.pop(key) / quantity.unit.scale
-        for key, quantity in _COLUMNS.items()
-        if key in table.numbers
-    }
-    stamps = table.numbers[TIME]
-    if stamps[0] > 1000 * _YEAR_2001:
-        stamps = stamps / 1000  # Unix milliseconds
-    times, lengths = timed_rows(stamps, interval_seconds, table.notes, whole_seconds=table.whole_seconds)
-    if _LENGTH in table.numbers:
-        stated = np.minimum(table.numbers[_LENGTH], np.diff(times, append=np.inf))
-        lengths = np.where(stated > 0, stated.round(6), lengths)
-    trace = Trace(times, lengths, series, notes=table.notes)
-    for name, attribute in q.TEXT_HEADERS.items():
-        if text := table.first_text(key_of(name)):
-            setattr(trace.subject, attribute, text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text)
-    if q.GPU_FREQUENCY in series:
-        _mend_clock(trace)
-        ceilings = trace[q.GPU_FREQUENCY_MAX]
-        if _SHARE in table.numbers and np.isnan(ceilings).all():
-            ceilings = _ceiling(trace[q.GPU_FREQUENCY], table.numbers[_SHARE])
-        # Release 0.1, whose files have no lengths, wrote the ceiling as heat had lowered it.
-        is_hot = (trace[q.THERMAL_THROTTLED] > 0) & (_LENGTH not in table.numbers)
-        series[q.GPU_FREQUENCY_MAX] = np.where(is_hot, np.fmax.accumulate(ceilings), ceilings)
-    return trace
+def _dmon_row(line: str) -> str:
+    cells = line.lstrip("#").split()
+    return ",".join(cells) if line[:1] == "#" or (cells and cells[0][0].isdigit()) else line
 
 
-def _mend_clock(trace: Trace) -> None:
-    """Scripts that copy the clock from jtop or the kernel get kHz or Hz, and some write 0 for unknown."""
-    hertz = trace[q.GPU_FREQUENCY]
-    fastest_mhz = np.fmax.reduce(hertz) / 1e6
-    if fastest_mhz > _FASTEST_MHZ:
-        unit, factor = ("kHz", 1e3) if fastest_mhz < 1000 * _FASTEST_MHZ else ("Hz", 1e6)
-        trace.notes.append(f"The clock is too large to be in MHz, and was read as {unit}.")
-        hertz /= factor
-    hertz[(hertz == 0) & (trace[q.GPU_UTILIZATION] > 0)] = np.nan
-
-
-def _ceiling(hertz: Values, percent: Values) -> Values:
-    """The ceiling that the two clock columns imply: one value, unless it changed during the run."""
-    ceilings: Values = 100 * hertz / np.where((percent > 0) & (hertz > 0), percent, np.nan)
-    if np.isnan(ceilings).all():
-        return ceilings
-    surest = ceilings[np.nanargmax(np.where(np.isnan(ceilings), np.nan, percent))]
-    rounding = 0.06 + 100 * 1e6 / surest  # of the percentage, and of two whole MHz
-    same = np.abs(100 * hertz / surest - percent) <= rounding
-    return np.where(same, surest, ceilings)
-
-
-# Each quantity comes from the first of its columns that has a value in the row.
-_SOURCES = {
-    q.GPU_UTILIZATION: ("utilization.gpu", *_PERCENT),
-    q.MEMORY_BUSY: ("utilization.memory", *_PERCENT),
-    q.GPU_FREQUENCY: ("clocks.current.sm clocks.sm clocks.current.graphics clocks.gr", *_MHZ),
-    q.GPU_FREQUENCY_MAX: ("clocks.max.sm clocks.max.graphics clocks.max.gr", *_MHZ),
-    q.MEMORY_FREQUENCY: ("clocks.current.memory clocks.mem", *_MHZ),
-    q.MEMORY_FREQUENCY_MAX: ("clocks.max.memory clocks.max.mem", *_MHZ),
-    q.MEMORY_USED: ("memory.used", *_MIB),
-    q.MEMORY_TOTAL: ("memory.total", *_MIB),
-    q.POWER: ("power.draw power.draw.average power.draw.instant", *_WATTS),
-    q.POWER_LIMIT: ("enforced.power.limit power.limit", *_WATTS),
-    q.TEMPERATURE: ("temperature.gpu", Field("°C", least=-100), 1),
-    q.POWER_THROTTLED: (_reasons("sw_power_cap"), Field(parse=_active), 1),
-    q.THERMAL_THROTTLED: (
-        _reasons("sw_thermal_slowdown", "hw_thermal_slowdown"),
-        Field(parse=_active),
-        1,
-    ),
-}
-_SMI_FIELDS = {key_of(name): kind for names, kind, _ in _SOURCES.values() for name in names.split()}
-SMI_KEYS = {
-    key for key in _SMI_FIELDS if key.startswith(("utilization", "clocks", "powerdraw", "temperature"))
-}
-
-
-def read_nvidia_smi(blocks: Iterable[Block], header: Header, interval_seconds: float | None) -> list[Trace]:
-    table = read_table(blocks, header, _SMI_FIELDS, [*_IDENTITIES, *_NAMES])
-    gpus = _gpus(table)
-    if len(gpus) > MOST_GPUS:
-        raise JetgaugeError(f"It names {len(gpus)} GPUs, and the limit is {MOST_GPUS}. Check its header.")
-    return [_trace(table, rows, label, interval_seconds) for label, rows in gpus.items()]
-
-
-def _gpus(table: Table) -> dict[str, NDArray[np.intp]]:
-    """Each GPU's rows, by its index."""
-    key = next((key for key in _IDENTITIES if any(table.texts.get(key, []))), None)
-    if key is None:
-        return _gpus_by_position(table)
-    labels = [(place, text) for place, text in enumerate(table.texts[key]) if text]
-    if key != "index" or not all(text.isdecimal() for _, text in labels):
-        labels = [(place, str(position)) for position, (place, _) in enumerate(labels)]
-    if len(labels) == 1:
-        return {labels[0][1]: np.arange(len(table))}
-    gpus = {label: np.flatnonzero(table.numbers[key] == place) for place, label in labels}
-    return {label: rows for label, rows in gpus.items() if len(rows)}
-
-
-def _gpus_by_position(table: Table) -> dict[str, NDArray[np.intp]]:
-    """With no column that tells the GPUs apart: each query prints them all at once, in the same order."""
-    steps = np.diff(table.numbers[TIME], prepend=-np.inf)
-    period = np.quantile(np.nan_to_num(steps[1:]), 0.95, method="higher") if len(table) > 1 else 0
-    in_one_query = np.abs(steps) < min(_ONE_QUERY_SECONDS, period / 4)
-    sizes = np.diff(np.flatnonzero(~in_one_query), append=len(table))
-    several_names = any(
-        np.count_nonzero(np.diff(table.numbers[key])) > len(table) / 4 for key in _NAMES if key in table.texts
-    )
-    one_stream = (
-        np.median(sizes) == 1 or np.median(sizes) > 16 or len(sizes) == 1 or not (steps[1:] % 60).any()
-    )
-    if one_stream and not several_names:
-        if not np.isfinite(steps[1:]).any():
-            table.notes.append(
-                "No column names the GPU or the time, so all rows are taken for one GPU's. "
-                "If the machine has several, these figures mix them: add `index` to --query-gpu."
-            )
-        return {"0": np.arange(len(table))}
-    count = int(sizes[0])
-    if one_stream or table.whole_seconds or (sizes[:-1] != count).any():
-        raise JetgaugeError(
-            "Its rows seem to be from several GPUs, and no column says which. "
-            "Add `index` to nvidia-smi's --query-gpu, or log one GPU with `-i 0`. "
-            "If they are from one GPU, add a column `index` of zeros."
-        )
-    table.notes.append(
-        f"No column names the GPU. The rows come in groups of {count}, and were read as {count} GPUs."
-    )
-    return {str(position): np.arange(position, len(table), count) for position in range(count)}
-
-
-def _trace(table: Table, rows: NDArray[np.intp], label: str, interval_seconds: float | None) -> Trace:
-    series: dict[Quantity, Values] = {}
-    for quantity, (names, kind, scale) in _SOURCES.items():
-        for key in filter(table.numbers.__contains__, map(key_of, names.split())):
-            values = table.numbers[key][rows] * scale
-            earlier = series.get(quantity, values)
-            series[quantity] = (
-                np.fmax(earlier, values) if kind.parse else np.where(np.isnan(earlier), values, earlier)
-            )
-    name = next(filter(None, (table.first_text(key, rows[0]) for key in _NAMES)), None)
-    if name and _INTEGRATED.search(name):
-        series.pop(q.MEMORY_BUSY, None)
-    notes = list(table.notes)
-    times, lengths = timed_rows(
-        table.numbers[TIME][rows], interval_seconds, notes, whole_seconds=table.whole_seconds
-    )
-    subject = Subject(name or "NVIDIA GPU (nvidia-smi log)", gpu=label, gpu_name=name, logged_by="nvidia-smi")
-    return Trace(times, lengths, series, subject, notes=notes)
+def _panel_rows(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The table of plain `nvidia-smi` has a date, and then for each GPU its name above its figures."""
+    rows, date, gpu = [_PANEL_HEADER], "", ""
+    for block in blocks:
+        for line, match in zip(block.lines, map(_PANEL_LINE.match, block.lines)):
+            if not match:
+                rows.append(line)
+            elif match.lastindex == 8 and gpu and line.count("|") > 3:
+                rows.append(",".join([date, gpu, *match.groups("")[2:8]]))
+            elif match.lastindex == 9:
+                date = match[9]
+            if line:
+                gpu = f"{match[1]},{match[2].replace(',', ' ')}" if match and match[1] else ""
+        yield Block(rows, False)
+        rows = []

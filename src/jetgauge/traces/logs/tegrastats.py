@@ -14,7 +14,7 @@ from jetgauge.model.modules import total_rails
 from jetgauge.model.quantities import Quantity
 from jetgauge.model.trace import Subject, Trace, Values
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.traces.logs.cells import Block, CellError, Converter
+from jetgauge.traces.logs.cells import CUT_SHORT, Block, CellError, Converter, Tally
 from jetgauge.traces.logs.clock import DateColumn, timed_rows
 
 PLATFORM = "Jetson (tegrastats log)"
@@ -22,9 +22,13 @@ PLATFORM = "Jetson (tegrastats log)"
 # The patterns see lines in lower case. Each begins with plain text, which `re` finds fastest.
 _RAM = re.compile(r"ram (\d+/\d+)mb")
 _STAMP = re.compile(r"(\d\d-\d\d-\d{4} \d\d:\d\d:\d\d) ram ")
-# Before JetPack 5 there is no stamp, so people add one: a time of day after any date, or Unix seconds.
-_ADDED_STAMP = re.compile(r"(?<![\d:])(?:(\d\d):(\d\d):(\d\d(?:\.\d+)?)|(\d{10}(?:\.\d+)?))(?![\d:])")
-_REST_OF_A_LINE = re.compile(r"%@|@\d+(?:\.\d+)?c|\d(?:mw)?/\d")
+# Before JetPack 5 there is no stamp, so people add one: a time of day after any date, or Unix time.
+_ADDED_STAMP = re.compile(r"(?<![\d:])(?:(\d\d):(\d\d):(\d\d(?:\.\d+)?)|(\d{10})\.?(\d{0,9}))(?![\d:])")
+# A piece of a line has only names in capitals, words with a digit, and a few others. It has no time.
+_PIECE = re.compile(
+    r"(?!R(?:AM?)?\b)(?:(?:[A-Z_]+|(?=\S*\d)[^\s:=]+|off|[fb]g|limit|cpu|\(cached|\(lfb)(?:\s+|$))+"
+)
+_BETWEEN_WORDS = re.compile(r".*\n[a-z(]|(.*\()?[a-z]\w*\n")  # the word before a break, and what follows
 _CPU = re.compile(r"cpu \[([^\] ]*)\]")
 _EMC = re.compile(r"emc(?:_freq)? (\d+%@\d+)(?!\S)")  # without its clock, the percentage is a false zero
 _GPU = re.compile(r"gr3d(?:_freq)? (\S+)")
@@ -58,26 +62,39 @@ class _Reader:
         self._used = Converter(lambda text: float(text.partition("/")[0]) * 2**20)
         self._total = Converter(lambda text: float(text.partition("/")[2]) * 2**20)
         self._number = Converter(lambda text: float(text or "nan"))
-        self._previous_line = ""
+        self._held: list[str] = []  # the last lines so far, since the next block may go on with one
         self._added_stamps: list[Values] = []
-        self._skipped = self._fragments = 0
+        self._tally, self._torn = Tally(), 0
         self._notes: list[str] = []
-        self._is_orin = False
+        self._is_orin = self._is_open = False
 
     def add(self, block: Block) -> None:
-        lines = list(map(str.lower, block.lines))
-        if block.unterminated and _is_cut(lines[-1], lines[-2] if len(lines) > 1 else self._previous_line):
-            self._notes.append("The last line is cut short, and was left out.")
+        lines = self._held
+        for line in block.lines:
+            lower = line.lower()
+            if "ram " in lower and _RAM.search(lower):
+                lines.append(lower)
+                self._is_open = True
+            elif self._is_open and _PIECE.fullmatch(line.strip()):
+                if _BETWEEN_WORDS.match(f"{lines[-1].split()[-1]}\n{lower.strip()}"):
+                    lines[-1] = f"{lines[-1].rstrip()} {lower.strip()}"
+                elif re.search("[@/]", line):
+                    self._torn, self._is_open, lines[-1:] = self._torn + 1, False, []
+                else:
+                    self._tally.leave_out(line, len(lines))
+            elif line.strip():
+                self._tally.leave_out(line, len(lines))
+                self._is_open = False
+        if block.unterminated and self._is_open and len(lines) > 1 and _is_cut(*lines[-2:]):
+            self._notes.append(CUT_SHORT)
             lines.pop()
-        memory = _field(_RAM, lines)
-        if not all(memory):
-            others = [line for line, found in zip(lines, memory) if not found and line.strip()]
-            self._skipped += len(others)
-            self._fragments += sum(map(bool, map(_REST_OF_A_LINE.search, others)))
-            lines, memory = [line for line, found in zip(lines, memory) if found], list(filter(None, memory))
+        self._held = lines[-2:]
+        self._read(lines[:-2])
+
+    def _read(self, lines: Sequence[str]) -> None:
         if not lines:
             return
-        self._previous_line = lines[-1]
+        self._tally.keep(len(lines))
         self._is_orin |= _ORIN_SENSOR in lines[0]
         heads = [line[: line.find("ram ") + 4] for line in lines]
         stamps = _field(_STAMP, heads)
@@ -87,7 +104,7 @@ class _Reader:
             self._dates.add(stamps)
         except CellError as error:
             raise JetgaugeError(f"{error.cell!r} is not a time in tegrastats' form, MM-DD-YYYY.") from None
-        for quantity, values in self._figures(lines, memory).items():
+        for quantity, values in self._figures(lines, _field(_RAM, lines)).items():
             self._parts[quantity].append(values)
 
     def _figures(self, lines: Sequence[str], memory: Sequence[str]) -> dict[Quantity, Values]:
@@ -119,20 +136,26 @@ class _Reader:
         return total
 
     def trace(self, interval_seconds: float | None) -> Trace:
-        if not self._parts:
-            raise JetgaugeError("It holds no complete line of tegrastats.")
+        self._read(self._held)
+        if self._torn > self._tally.rows / 2:
+            raise JetgaugeError(
+                "Its lines are broken within their figures, as a narrow terminal wraps them.",
+                "Copy them from a wider one, or use `sudo tegrastats --logfile FILE`.",
+            )
         series = {quantity: np.concatenate(self._parts.pop(quantity)) for quantity in list(self._parts)}
+        smallest, largest = (size(series[q.MEMORY_TOTAL]) / 2**20 for size in (np.min, np.max))
+        if largest > 1.1 * smallest:
+            raise JetgaugeError(
+                f"Its lines come from different boards, with {smallest:.0f} and {largest:.0f} MB of RAM.",
+                f"Pick one board's, as with `grep /{largest:.0f}MB`.",
+            )
         for quantity in _ENGINES:
             if not series[quantity].any():  # most releases print no share, even of a busy engine
                 del series[quantity]
-        stamps, notes = self._dates.stamps(), self._notes
-        if self._fragments > max(1, len(stamps) / 2):
-            raise JetgaugeError(
-                "Its lines are broken in pieces, as a narrow terminal wraps them. "
-                "Copy them from a wider one, or use `sudo tegrastats --logfile FILE`."
-            )
-        if self._skipped:
-            notes.append(f"Lines that are not from tegrastats, and were left out: {self._skipped}.")
+        stamps, notes = self._dates.stamps(), self._notes + self._tally.notes()
+        notes += [f"Lines that are broken within a figure, and were left out: {self._torn}."] * (
+            self._torn > 0
+        )
         if np.isnan(series[q.MEMORY_BANDWIDTH]).mean() > 0.1:
             notes.append(
                 "Memory bandwidth is unknown where EMC_FREQ is absent, or is a false `0%` with no clock, "
@@ -140,7 +163,7 @@ class _Reader:
             )
         if np.isnan(stamps).all():
             stamps = np.concatenate(self._added_stamps)
-            known = np.isfinite(stamps)
+            known = stamps < 86400
             stamps[known] = np.unwrap(stamps[known], period=86400)  # past midnight
         whole_seconds = not np.nansum(stamps % 1)
         dated = np.flatnonzero(np.isfinite(stamps))
@@ -149,7 +172,7 @@ class _Reader:
         stamps = np.floor(stamps) if whole_seconds else stamps
         times, lengths = timed_rows(stamps, interval_seconds, notes, whole_seconds=whole_seconds)
         subject = Subject(PLATFORM, logged_by="tegrastats", family="Orin" if self._is_orin else "Jetson")
-        return Trace(times, lengths, series, subject, notes=notes)
+        return Trace(times, lengths, series, subject, notes=notes, events=list(self._tally.events.values()))
 
 
 def _field(pattern: Pattern[str], lines: Sequence[str]) -> list[str]:
@@ -167,13 +190,13 @@ def _added_seconds(head: str) -> float:
     match = _ADDED_STAMP.search(head)
     if not match:
         return math.nan
-    return float(match[4]) if match[4] else 3600 * int(match[1]) + 60 * int(match[2]) + float(match[3])
+    hours, minutes, seconds, unix, fraction = match.groups()
+    return float(f"{unix}.{fraction}") if unix else 3600 * int(hours) + 60 * int(minutes) + float(seconds)
 
 
-def _is_cut(line: str, previous: str) -> bool:
+def _is_cut(previous: str, line: str) -> bool:
     """Whether a line ends otherwise than the line before it, numbers aside."""
-    ends = [re.sub(r"[\d.]+", "0", text).split()[-2:] for text in (line, previous)]
-    return bool(line.strip() and _RAM.search(previous)) and ends[0] != ends[1]
+    return len({tuple(re.sub(r"[\d.]+", "0", text).split()[-2:]) for text in (line, previous)}) > 1
 
 
 def _load_ratio(field: str) -> float:
