@@ -204,6 +204,7 @@ def test_a_last_line_cut_anywhere_loses_only_that_line(tmp_path, text):
         (b"\x1f\x8b\x08\x00", "compressed"),
         (LAB + "Average,61.9,816,80\n", r"Row 6, column 'timestamp': 'Average'"),
         (LAB.replace("97.4", "about 97"), r"Row 3, column 'gpuUtil': 'about 97'"),
+        (LAB.replace("97.4", '"9\n7"'), "is not a number"),
         (LAB.replace("97.4", "1e999"), "too large"),
         (LAB.replace("918", "918 W"), "not a number in MHz"),
         (LAB.replace("gpuFreq,", "gpuFreq (GHz),"), "gpuFreq \\(GHz\\)=MHz"),

@@ -35,6 +35,7 @@ MOST_GPUS = 64
 RUNS_APART_SECONDS = 3600
 _INTEGRATED = re.compile(r"(?i)\b(Thor|Orin|GB10)\b")  # their memory figure is a constant 0
 _ORINS = re.compile(r"(?i)\borin\b|\bsoc2\b|vdd_gpu_soc")  # its name, a sensor and a rail
+_AROUND_A_RAIL = re.compile(r"(?i)^power.|.in.power.*| *[\[(].*")
 _OVER_THE_LIMIT = 2  # a card's spikes stay below this many times its power limit
 
 
@@ -187,7 +188,9 @@ def _trace(table: Table, rows: NDArray[np.intp] | slice, gpu: str | None, hints:
 
 def _add_totals(trace: Trace, table: Table, rows: NDArray[np.intp] | slice) -> None:
     """Some rails feed others, so a tool's own sum of them can be too high."""
-    rails = {word: column for column in table.having(RAIL) for word in re.split("[ -]", column.name.upper())}
+    rails = {
+        re.sub(r"\W", "_", _AROUND_A_RAIL.sub("", each.name)).upper(): each for each in table.having(RAIL)
+    }
     if total := total_rails(rails):
         trace.series[q.POWER] = np.sum([rails[name].values[rows] for name in total], axis=0)
     if cores := [column.values[rows] for column in table.having(CORE)]:

@@ -27,6 +27,7 @@ _DRIVER_ERROR = re.compile(
 )
 _UNKNOWN = re.compile(r"|-+|n/?a|nan|none|null|off|err!|#[\w/]+[!?]?|\[.*\]")  # `#N/A`, `[Not Supported]`
 _NUMBER = re.compile(r"([+-]?[\d.,]*\d[.,]?)(e[+-]?\d+)?(\D*)")
+_TWO_NUMBERS = re.compile(r"\s*\d+\s+\d\d?\b")  # a space groups only thousands
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1.020 is one, or a thousand and twenty
 _MOST_REMEMBERED = 200_000
 _MOST_EVENTS = 10
@@ -133,7 +134,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 def parse_number(cell: str, mark: str | None) -> tuple[float, str]:
     """The number and unit in a cell such as `97.4`, `97,4 %` or `1 020 MHz`; NaN where it says unknown."""
     match = _NUMBER.fullmatch(squeezed(cell))
-    if not match:
+    if not match or _TWO_NUMBERS.match(cell):
         if is_unknown(cell):
             return math.nan, ""
         raise CellError(cell, "is not a number. Correct it, or empty the cell.")
@@ -153,7 +154,7 @@ def parse_number(cell: str, mark: str | None) -> tuple[float, str]:
 
 def squeezed(text: str) -> str:
     """Without what groups thousands, or a degree sign in any encoding."""
-    return re.sub("[\\s'’°º\ufffd]", "", text.lower()).replace("℃", "c").replace("µ", "u")  # noqa: RUF001
+    return re.sub("[\\s'’°º\ufffd]", "", text.lower()).replace("℃", "c").translate({0xB5: "u", 0x3BC: "u"})  # noqa: RUF001
 
 
 def _own_mark(digits: str) -> str | None:

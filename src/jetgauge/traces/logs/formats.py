@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import shlex
+import unicodedata
 from typing import Iterable, Iterator, NamedTuple, Sequence, Union
 
 import numpy as np
@@ -165,7 +166,7 @@ class Format(NamedTuple):
 
 def split_name(name: str) -> tuple[str, str]:
     """A column's key, which has no case or punctuation, and the unit that ends its name, if any does."""
-    match = _ENDS_IN_UNIT.fullmatch(name.strip())
+    match = _ENDS_IN_UNIT.fullmatch(unicodedata.normalize("NFKC", name).strip())
     unit = squeezed(match[match.lastindex or 0]) if match else ""
     name, unit = (match[1], unit) if match and unit in SCALE_OF_UNIT else (name, "")
     return re.sub(r"[^a-z0-9]", "", name.lower()), unit

@@ -181,7 +181,7 @@ class Table:
         joined = separator.join(lines)
         if '"' not in joined and set(map(str.count, lines, itertools.repeat(separator))) == {width - 1}:
             return joined.split(separator)
-        *rows, end = self.header.rows([*lines, ""])
+        *rows, end = self.header.rows(f"{line}\n" for line in [*lines, ""])
         if end:
             raise csv.Error("it runs on to the end")
         cells: list[str] = []
