@@ -313,9 +313,10 @@ def test_figures_that_take_turns_show_several_gpus_where_there_are_no_times(tmp_
         )
 
 
-def test_other_cards_with_no_times_are_not_mixed_either(tmp_path):
+@pytest.mark.parametrize("queries", [1, 4])
+def test_other_cards_with_no_times_are_not_mixed_either(tmp_path, queries):
     with pytest.raises(JetgaugeError, match="several GPUs"):
-        traces_of(tmp_path, "name, utilization.gpu [%]\n" + "NVIDIA A40, 100 %\nNVIDIA T4, 0 %\n" * 4)
+        traces_of(tmp_path, "name, utilization.gpu [%]\n" + "NVIDIA A40, 100 %\nNVIDIA T4, 0 %\n" * queries)
 
 
 CELL = st.one_of(st.none(), st.integers(10, 1000))

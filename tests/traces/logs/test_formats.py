@@ -265,3 +265,8 @@ def test_gzip(tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(JetgaugeError, match="zcat"):
             read_log(path)
+
+
+def test_a_models_name_does_not_tell_gpus_apart(tmp_path):
+    with pytest.raises(JetgaugeError, match="--gpu-count 2"):
+        trace_of(tmp_path, "time,GPU,util\n" + text_of(f"{n // 2},A100,{n % 2 * 99}" for n in range(12)))

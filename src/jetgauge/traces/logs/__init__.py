@@ -36,6 +36,7 @@ RUNS_APART_SECONDS = 3600
 _INTEGRATED = re.compile(r"(?i)\b(Thor|Orin|GB10)\b")  # their memory figure is a constant 0
 _ORINS = re.compile(r"(?i)\borin\b|\bsoc2\b|vdd_gpu_soc")  # its name, a sensor and a rail
 _AROUND_A_RAIL = re.compile(r"(?i)^power.|.in.power.*| *[\[(].*")
+_AN_INDEX = re.compile(r"(?i)(gpu|cuda|card)?\W*\d+")
 _OVER_THE_LIMIT = 2  # a card's spikes stay below this many times its power limit
 
 
@@ -54,10 +55,15 @@ def read_log(path: Path, hints: Hints = Hints()) -> list[Trace]:  # noqa: B008 (
     except (OSError, JetgaugeError) as error:
         cause = f"{error.strerror}." if isinstance(error, OSError) else error
         raise JetgaugeError(f"Cannot read {printable(str(path))}: {cause}") from error
-    traces = [trace for trace in map(_with_figures, traces) if trace.series] or _refuse(traces[0])
     for trace in traces:
-        complete_ceiling(trace, hints.max_clock_hertz)
-    return traces
+        trace.series = {each: values for each, values in trace.series.items() if np.isfinite(values).any()}
+        complete_ceiling(trace, hints.max_clock_hertz if trace.series else None)
+    if not any(trace.series for trace in traces):
+        orin = "nvidia-smi gives none on an Orin: log with `sudo tegrastats`, or use `jetgauge record`."
+        fix = " ".join(traces[0].events) or "If a column has some, give `--column 'NAME=gpu_util'`."
+        cause = "The log has rows, but no figure in any of them."
+        raise JetgaugeError(cause, orin if traces[0].subject.family == "Orin" else fix)
+    return [trace for trace in traces if trace.series]
 
 
 def _read(blocks: Iterator[Block], hints: Hints) -> list[Trace]:
@@ -91,10 +97,8 @@ def _why_unknown(lines: Sequence[str], hints: Hints) -> tuple[str, str]:
         return "The header is missing, so its columns could be anything.", (
             "Name them, as in --header timestamp,utilization.gpu,power.draw, or log again without `noheader`."
         )
-    return (
-        f"It has neither tegrastats lines nor a column of GPU figures, and begins {shown(lines[0], 200)}.",
-        ("If it is a table, say which is one, as in `--column 'NAME=gpu_util'`."),
-    )
+    cause = f"It has neither tegrastats lines nor a column of GPU figures, and begins {shown(lines[0], 200)}."
+    return cause, "If it is a table, say which column is one, as in `--column 'NAME=gpu_util'`."
 
 
 def _gpus(table: Table, count: int | None) -> dict[str | None, NDArray[np.intp] | slice]:
@@ -105,7 +109,8 @@ def _gpus(table: Table, count: int | None) -> dict[str | None, NDArray[np.intp] 
             cause = f"The column {shown(column.name)} names more than {MOST_GPUS} GPUs."
             raise JetgaugeError(cause, f"If it is no GPU's index, give {column.option('')}.")
         numbered = all(text.isdecimal() for text in texts)
-        if len(texts) > 1 or (texts and " " not in next(iter(texts))):  # one model's name is no identity
+        # A column `GPU` may hold the model's name, which several GPUs share.
+        if texts and (column.rule is not formats.BARE_GPU or all(map(_AN_INDEX.fullmatch, texts))):
             gpus = {
                 text if numbered else str(number): np.flatnonzero(column.values == place)
                 for number, (text, place) in enumerate(texts.items())
@@ -120,17 +125,20 @@ def _gpus(table: Table, count: int | None) -> dict[str | None, NDArray[np.intp] 
     is_grouped = max(2, last) <= size <= 16 and np.mean(np.equal(sizes, size)) > 0.8
     if is_grouped and size == count and set(sizes) != {size}:
         raise JetgaugeError(f"Some of its groups do not have {count} rows.", "Log a column `index`.")
-    columns = table.having(NAME) if len(steps) and is_long.all() else table.columns
-    turns = size if is_grouped else max((_period(column.values) for column in columns), default=1)
+    # Between rows that are evenly spaced, only what is fixed for a GPU shows that they take turns.
+    fixed = table.having(NAME) + table.having(INDEX) + table.having(q.MEMORY_TOTAL)
+    periods = [_period(column.values) for column in (fixed if is_long.all() else table.columns)]
+    models = [
+        len(column.texts.keys() - {""}) for column in table.having(NAME) if table.header.format is not OWN
+    ]
+    turns = size if is_grouped else max([1, *periods, *models])
     if turns > 1 and not count:
         raise JetgaugeError(
             f"Its rows come in groups of {turns}, as from several GPUs, and no column says which is which.",
             f"Give `--gpu-count {turns}`, or `--gpu-count 1` for one GPU. Next time, log a column `index`.",
         )
     if not count and not np.isfinite(steps).any():
-        table.notes.append(
-            "No column names the GPU, so all rows are taken for one's. If not, give --gpu-count."
-        )
+        table.notes.append("No column names the GPU, so all rows are taken for one's. See --gpu-count.")
     count = min(count or 1, len(table.stamps))
     return {str(gpu): slice(gpu, None, count) for gpu in range(count)}
 
@@ -138,9 +146,8 @@ def _gpus(table: Table, count: int | None) -> dict[str | None, NDArray[np.intp] 
 def _period(values: Values) -> int:
     """The least number of rows after which a figure is much nearer to itself than after one, or else 1."""
     values = np.nan_to_num(values[:10_000])
-    changes = {
-        lag: np.abs(values[lag:] - values[:-lag]).mean() for lag in range(1, min(17, len(values) // 3 + 1))
-    }
+    lags = range(1, min(16, len(values) // 3) + 1)
+    changes = {lag: np.abs(values[lag:] - values[:-lag]).mean() for lag in lags}
     return next((lag for lag, change in changes.items() if change < changes[1] / 4), 1)
 
 
@@ -155,19 +162,18 @@ def _trace(table: Table, rows: NDArray[np.intp] | slice, gpu: str | None, hints:
         meaning, values = column.meaning, column.values[rows]
         if isinstance(meaning, q.Quantity):
             earlier = trace.series.get(meaning, values)
-            is_flag = meaning is q.THERMAL_THROTTLED
-            trace.series[meaning] = (
-                np.fmax(earlier, values) if is_flag else np.where(np.isnan(earlier), values, earlier)
-            )
+            if meaning is q.THERMAL_THROTTLED:  # by any of its reasons
+                earlier = np.fmax(earlier, values)
+            trace.series[meaning] = np.where(np.isnan(earlier), values, earlier)
         elif meaning in q.TEXT_HEADERS.values() and (text := list(column.texts)[int(values[0])]):
             setattr(subject, meaning, text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text)
     if form is not LAB:
         kind = "Jetson" if form.is_jetson else "NVIDIA GPU" if form.logged_by else "GPU"
-        subject.name = subject.gpu_name or f"{kind} ({form.logged_by or 'CSV'} log)"
+        if not table.having("platform"):
+            subject.name = subject.gpu_name or f"{kind} ({form.logged_by or 'CSV'} log)"
         facts = table.header.line if form.is_jetson else subject.name
-        subject.family = (
-            "Orin" if _ORINS.search(facts) else "Jetson" if form.is_jetson or "Thor" in facts else None
-        )
+        if form.is_jetson or _ORINS.search(facts) or "Thor" in facts:
+            subject.family = "Orin" if _ORINS.search(facts) else "Jetson"
         _add_totals(trace, table, rows)
         _mend(trace)
     trace[q.GPU_FREQUENCY][(trace[q.GPU_FREQUENCY] == 0) & (trace[q.GPU_UTILIZATION] > 0)] = np.nan
@@ -238,17 +244,6 @@ def _runs(trace: Trace) -> list[Trace]:
         )
         runs.append(run)
     return runs if len(firsts) else [trace]
-
-
-def _with_figures(trace: Trace) -> Trace:
-    trace.series = {each: values for each, values in trace.series.items() if np.isfinite(values).any()}
-    return trace
-
-
-def _refuse(trace: Trace) -> list[Trace]:
-    orin = "nvidia-smi gives none on an Orin: log with `sudo tegrastats`, or use `jetgauge record`."
-    fix = orin if trace.subject.family == "Orin" else " ".join(trace.events)
-    raise JetgaugeError("The log has rows, but no figure in any of them.", fix)
 
 
 def complete_ceiling(trace: Trace, given_hertz: float | None) -> None:

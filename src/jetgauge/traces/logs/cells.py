@@ -85,7 +85,9 @@ class Tally:
             self.events.setdefault(text.strip(), event)
 
     def notes(self) -> list[str]:
-        note = f"Lines that are not data, and were left out: {self._left_out}, first {shown(self._first)}."
+        note = (
+            f"Lines that are not data, and were left out: {self._left_out}, first {shown(self._first, 80)}."
+        )
         return [note] if self._left_out else []
 
 

@@ -67,9 +67,8 @@ class Header:
             is_unit = text.squeezed(value or "") in SCALE_OF_UNIT
             key, unit = split_name(name if value is None or is_unit else value)
             unit = text.squeezed(value) if value and is_unit else unit
-            hinted = [text.squeezed(cell.strip("[]() ")) for cell in cells[:1]] + [
-                unit_after(cell) or "" for cell in cells[:5]
-            ]
+            hinted = [text.squeezed(cell.strip("[]() ")) for cell in cells[:1]]  # a row of units
+            hinted += [unit_after(cell) or "" for cell in cells[:5]]
             units = [unit] if unit else [*filter(SCALE_OF_UNIT.__contains__, hinted), ""]
             fitting = ((rule, each) for each in units for rule in self.format.rules if rule.fits(key, each))
             rule, unit = next(fitting, (None, ""))
@@ -138,14 +137,12 @@ class Table:
 
     def explanation(self) -> str:
         read = {column.place: column.describe() for column in self.columns}
-        others = [
-            shown(name) for place, name in enumerate(self.header.names) if place not in read and name.strip()
-        ]
+        others = [shown(name) for at, name in enumerate(self.header.names) if at not in read and name.strip()]
         unread = f" Not read: {', '.join(others[:12])}{', ...' * (len(others) > 12)}." * bool(others)
         return f"Columns: {'; '.join(map(read.__getitem__, sorted(read)))}.{unread} --column changes this."
 
     def _chosen(self) -> list[Column]:
-        header = self.header
+        header, figures = self.header, self.header.figures
         chosen: dict[object, Column] = {}
         if re.search(r"\d:\d\d:\d\d", header.names[0]):
             raise JetgaugeError(
@@ -156,14 +153,10 @@ class Table:
             if name.strip().lower() not in [each.strip().lower() for each in header.names]:
                 raise JetgaugeError(f"It has no column {shown(name)}.", f"It has {shown(header.line, 400)}.")
         for column in header.columns:
+            # A tool's columns for one figure stand in for each other. Of people's own, one is read.
             is_tools = header.format.logged_by and column.rule.unit and column.meaning != TIME
             rival = chosen.setdefault(split_name(column.name)[0] if is_tools else column.meaning, column)
-            if (
-                rival is not column
-                and rival.rule == column.rule
-                and column in header.figures
-                and not is_tools
-            ):
+            if not is_tools and rival is not column and rival.rule == column.rule and column in figures:
                 raise JetgaugeError(
                     f"There are two columns for one figure, {shown(rival.name)} and {shown(column.name)}.",
                     f"Remove one, or leave it out with {column.option('')}.",
@@ -273,9 +266,7 @@ class Table:
                 "Check the header, and that no number holds the separator.",
             )
         if not rows:
-            raise JetgaugeError(
-                " ".join(["It has a header, but no rows of data.", *self.tally.events.values()])
-            )
+            raise JetgaugeError("It has a header, but no rows of data.", " ".join(self.tally.events.values()))
         self.notes += self.tally.notes()
         numbers = [column for column in self.columns if column.scale and column.parts]
         for column in self.columns:
