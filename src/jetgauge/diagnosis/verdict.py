@@ -85,7 +85,8 @@ def _coverage_notes(trace: Trace) -> list[str]:
         opening = several if len(gaps) > 1 else "1 gap has no rows. It"
         notes.append(f"{opening} starts at {start:.10g} s and lasts {length:.10g} s.")
     for quantity in (q.GPU_UTILIZATION, q.GPU_FREQUENCY):
-        if unknown := int(np.isnan(trace[quantity]).sum()):
+        is_expected = quantity in trace.series or trace.started_at is not None  # many logs have no clock
+        if is_expected and (unknown := int(np.isnan(trace[quantity]).sum())):
             notes.append(
                 f"{quantity.header} is unknown in {unknown:,} of {len(trace):,} rows, "
                 "so those cells are empty."

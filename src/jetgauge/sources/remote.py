@@ -113,9 +113,11 @@ class RemoteSource(Source):
     def _fetch(self) -> bytes:
         was_open = self._connection.sock is not None
         try:
+            if not was_open:
+                self._connection.connect()
+                ours, theirs = self._connection.sock.getsockname()[0], self._connection.sock.getpeername()[0]
+                self.is_local = ours == theirs or theirs.startswith("127.")
             self._connection.request("GET", self._path, headers=self._headers)
-            ours, theirs = self._connection.sock.getsockname()[0], self._connection.sock.getpeername()[0]
-            self.is_local = ours == theirs or theirs.startswith("127.")
             with self._connection.getresponse() as response:
                 body = response.read(MAX_RESPONSE_BYTES + 1)
         except (OSError, ValueError, http.client.HTTPException) as error:

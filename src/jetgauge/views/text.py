@@ -151,6 +151,7 @@ def figure_rows(assessment: Assessment) -> Rows:
         [quantity.label, figure(quantity, assessment.means), figure(quantity, assessment.peaks)]
         for quantity in q.SUMMARIZED
         if quantity.key in assessment.means
+        and (assessment.peaks.get(quantity.key) or quantity.live)  # leave out the pipes that did nothing
     ]
     return [["", "Mean", "Peak"], *rows] if rows else []
 

@@ -205,8 +205,8 @@ def _import_cupy() -> Any:
     except ModuleNotFoundError as error:
         raise JetgaugeError(
             f"No usable GPU: CuPy is not installed ({error}).",
-            "Install jetgauge's extra for your CUDA "
-            "(cuda11 on JetPack 5, cuda12 on 6, cuda13 on 7), use --container, or try --demo.",
+            "On a Jetson, run `pip install -r requirements.txt`. Elsewhere, install jetgauge's extra for "
+            "your CUDA (cuda11, cuda12 or cuda13). Or use --container, or try --demo.",
         ) from error
     except (ImportError, OSError, RuntimeError) as error:
         raise JetgaugeError(
