@@ -58,6 +58,8 @@ def orin_series(seconds, busy, random, everything):
     yield "memory_frequency_max_hertz", "", 3199e6
     yield "memory_bandwidth_utilization_ratio", "", noisy(0.4 * share, 0.02, 12)
     yield "board_power_watts", "", noisy(5 + 12 * share, 0.3, 6)
+    yield "board_energy_joules_total", "", 5.0 * (seconds - START) + 12 * busy
+    yield "board_energy_age_seconds", "", noisy(0.3, 0.01, 4)
     for core in range(6):
         yield "cpu_utilization_ratio", f'cpu="{core}"', noisy(0, 0.3, 12)
     for zone in ZONES:

@@ -55,7 +55,7 @@ def test_the_file_holds_exactly_the_values_that_a_live_verdict_sees():
     cells = columns("a.csv")
     for column in q.COLUMNS:
         np.testing.assert_array_equal(
-            np.array(cells[column.header]) / column.unit.scale, trace.as_written()[column]
+            np.array(cells[column.header]) / column.unit.scale, trace.round_as_written()[column]
         )
     assert cells["timestamp"] == list(trace.times)
 

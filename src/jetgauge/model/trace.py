@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Optional
 
@@ -123,9 +123,11 @@ class Trace:
         ceiling = self[q.GPU_FREQUENCY_MAX]
         return np.round(100 * self[q.GPU_FREQUENCY] / np.where(ceiling > 0, ceiling, np.nan), 1)
 
-    def as_written(self) -> Trace:
-        """At the CSV's precision, so that a spreadsheet's figures are ours."""
-        return replace(self, series={each: self.cells(each) / each.unit.scale for each in self.series})
+    def round_as_written(self) -> Trace:
+        """To the CSV's precision, so that a spreadsheet's figures are ours. In place, to spare memory."""
+        for each in self.series:
+            self.series[each] = self.cells(each) / each.unit.scale
+        return self
 
 
 def weighted_mean(values: Values | Mask, weights: Values) -> float | None:

@@ -25,7 +25,8 @@ FORMAT, VERSION = "jetgauge-run", 1
 LARGEST_BYTES = 2**30
 _PNG_KEY = "jetgauge"
 
-_Column = Union[float, List[Optional[float]]]  # one number stands for the same in every row
+_Column = msgspec.Raw  # left as text until it is needed, since a list takes ten times the memory
+_COLUMN = msgspec.json.Decoder(Union[float, List[Optional[float]]])  # one number is the same in every row
 
 
 class Files(NamedTuple):
@@ -43,7 +44,7 @@ class _Stored(msgspec.Struct, omit_defaults=True):
 
     csv_sha256: str
     subject: Subject
-    times: List[float]
+    times: _Column
     lengths: _Column
     series: Dict[str, _Column]  # by their quantities' keys, in their units
     extra: Dict[str, _Column] = {}
@@ -83,12 +84,13 @@ def checksum(csv: Path) -> str:
     return digest.hexdigest()
 
 
-def document(run: Run, results: Dict[str, Any], csv_sha256: str) -> bytes:
+def document(run: Run, results: Dict[str, Any], csv_sha256: str) -> List[bytes]:
+    """The JSON, in pieces."""
     trace = run.trace
     stored = _Stored(
         csv_sha256,
         trace.subject,
-        trace.times.tolist(),
+        msgspec.Raw(msgspec.json.encode(trace.times.tolist())),
         _column(trace.lengths),
         {each.key: _column(np.round(values * each.unit.scale, 6)) for each, values in trace.series.items()},
         {header: _column(values) for header, values in trace.extra.items()},
@@ -101,7 +103,7 @@ def document(run: Run, results: Dict[str, Any], csv_sha256: str) -> bytes:
         trace.events,
     )
     head = msgspec.json.format(msgspec.json.encode({"format": FORMAT, "version": VERSION, **results}))
-    return b"".join([head[: -len(b"\n}")], b',\n  "run": ', msgspec.json.encode(stored), b"\n}\n"])
+    return [head[: -len(b"\n}")], b',\n  "run": ', msgspec.json.encode(stored), b"\n}\n"]
 
 
 def plot_metadata(run: Run, csv_sha256: str) -> Dict[str, str]:
@@ -163,8 +165,8 @@ def with_plot_facts(trace: Trace, csv: Path) -> Run:
 
 
 def _column(values: Values) -> _Column:
-    column: _Column = float(values[0]) if len(values) and (values == values[0]).all() else values.tolist()
-    return column
+    is_constant = len(values) and (values == values[0]).all()
+    return msgspec.Raw(msgspec.json.encode(float(values[0]) if is_constant else values.tolist()))
 
 
 def _read(path: Path) -> Optional[_Stored]:
@@ -188,12 +190,19 @@ def _read(path: Path) -> Optional[_Stored]:
 
 
 def _run(stored: _Stored, path: Path) -> Run:
-    times = np.array(stored.times)
+    def decoded(column: _Column) -> Values:
+        try:
+            return np.array(_COLUMN.decode(column), float)
+        except msgspec.DecodeError as error:
+            raise _damaged(path, error) from error
+
+    times = np.atleast_1d(decoded(stored.times))
 
     def values(column: _Column) -> Values:
-        if isinstance(column, list) and len(column) != len(times):
+        found = decoded(column)
+        if found.shape not in ((), times.shape):
             raise _damaged(path, "its columns differ in length")
-        return np.full(len(times), np.array(column, float))
+        return np.full(len(times), found)
 
     lengths = values(stored.lengths)
     if not (np.all(lengths > 0) and np.all(np.diff(times) > 0)):

@@ -259,7 +259,7 @@ def assemble(parts: Sequence[Rows], gpu: str) -> Trace:
         if any(np.isfinite(part.series[quantity]).any() for part in parts if quantity in part.series)
     }
     times, lengths = _tidy(begins - begins[0], lengths)
-    return Trace(times, lengths, series, subject, float(begins[0]), notes=notes).as_written()
+    return Trace(times, lengths, series, subject, float(begins[0]), notes=notes).round_as_written()
 
 
 def _tidy(times: Values, lengths: Values) -> tuple[Values, Values]:

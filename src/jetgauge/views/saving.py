@@ -66,7 +66,8 @@ class Saver:
             _write_csv(run.trace, csv, all_columns=self.all_columns)
             checksum = saved.checksum(csv)
             plot.write_bytes(png(plot_trace(run.trace), saved.plot_metadata(run, checksum)))
-            json.write_bytes(saved.document(run, results(run, files), checksum))
+            with json.open("wb") as file:
+                file.writelines(saved.document(run, results(run, files), checksum))
         return files
 
     def save_or_rescue(self, run: Run, path: Path) -> Files:

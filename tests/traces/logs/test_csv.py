@@ -330,7 +330,7 @@ def test_every_column_that_we_write_is_read_back(tmp_path, rows):
     written = trace_at(np.arange(len(rows) + 1) / 2, series, name='=A "board", no. 2', power_mode="25W")
     text = csv_header(all_columns=True) + "".join(csv_rows(written, all_columns=True))
     trace = trace_of(tmp_path, text)
-    assert_same(trace, written.as_written())
+    assert_same(trace, written.round_as_written())
     assert (trace.subject.name, trace.subject.power_mode) == (written.subject.name, "25W")
 
 
