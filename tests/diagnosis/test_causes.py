@@ -69,7 +69,9 @@ def test_light_paced_work_is_not_idle_though_most_samples_miss_it(milliseconds, 
     assert "CUDA" not in assessment.advice
 
 
-@pytest.mark.parametrize("busy", [[0] * 20 + [60] + [0] * 20, [1] * 60, [4] * 15 + [0] * 45])
+@pytest.mark.parametrize(
+    "busy", [[0] * 20 + [60] + [0] * 20, [1] * 60, [4] * 6 + [0] * 45, [9, *[0] * 30] * 3]
+)
 def test_a_blip_or_noise_is_no_light_work(busy):
     assert str(judged(busy=busy).verdict) == "idle"
 
@@ -126,3 +128,32 @@ def test_an_orin_nanos_logs_agree_with_their_measured_times(name, verdict, limit
     assessment = judge(*read_log(ORIN_RUNS / f"{name}.log"))
     assert (str(assessment.verdict), [limit.id for limit in assessment.limits]) == (verdict, limits)
     assert ("jetson_clocks" in assessment.advice) == bool(limits)
+
+
+@pytest.mark.parametrize(
+    ("figures", "verdict", "cause"),
+    [
+        ({"busy": [1, 3, 2] * 20, "memory": 5, "mhz": 210}, "idle", "None"),  # a card that draws a desktop
+        ({"busy": [1, 3, 2] * 20, "memory": 5, "mhz": 1700}, "host-bound", "paced"),
+        ({"busy": [0, 0, 8] * 20, "core": 100}, "idle", "None"),  # the model runs on the CPU
+        ({"busy": [0] * 40 + [3] * 80}, "host-bound", "paced"),
+        ({"busy": 30, "core": 30, "cpu": 17}, "host-bound", "None"),  # a thread that moves between six cores
+        (
+            {"busy": [99] * 60 + [10] * 220, "emc": [75] * 60 + [3] * 220, "emc_mhz": 3199},
+            "memory-bound",
+            "bandwidth",
+        ),
+        ({"busy": 98, "memory": 12, "watts": 85, "limit": 400}, "undetermined", "None"),
+    ],
+)
+def test_background_is_told_from_work(figures, verdict, cause):
+    assessment = judged(**figures)
+    assert (str(assessment.verdict), str(assessment.cause)) == (verdict, cause)
+
+
+@pytest.mark.parametrize(("busy", "ceiling"), [(93, 1020), (99, 510)])
+def test_a_clock_that_heat_has_halved_is_neither_the_governors_choice_nor_a_cap(busy, ceiling):
+    assessment = judged(
+        busy=busy, mhz=510, max_mhz=ceiling, celsius=99.5, emc=20, emc_mhz=3199, family="Orin"
+    )
+    assert (str(assessment.verdict), [limit.id for limit in assessment.limits]) == ("gpu-bound", ["heat"])

@@ -214,6 +214,7 @@ def test_a_long_run_lists_only_its_longest_phases():
         ({"mhz": 624, "max_mhz": 624, "family": "Jetson"}, []),
         ({"emc": 63, "emc_mhz": 2133, "family": "Orin"}, ["clock-cap"]),
         ({"emc": 63, "emc_mhz": 2133, "family": "Jetson"}, []),
+        ({"watts": 300, "limit": 450, "memory": 30, "mhz": 2730, "max_mhz": 3105}, []),
         ({"events": [0] * 19 + [3]}, ["over-current"]),
         ({"mhz": 624.75, "max_mhz": 624.75, "module": NANO}, ["clock-cap"]),
         ({"emc_max_mhz": 2133, "module": NANO}, ["clock-cap"]),

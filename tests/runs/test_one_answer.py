@@ -155,6 +155,11 @@ def test_the_run_its_files_and_an_export_give_one_answer(url, seed):
         analyzed(files.csv) == analyzed(files.json) == answer(json.loads(files.json.read_text())) == expected
     )
 
+    files.json.unlink()
+    handed_in = analyzed(files.csv)  # four columns and the plot
+    assert all(handed_in[key] == expected[key] for key in ("seconds", "verdict", "reason", "gaps"))
+    assert handed_in["means"]["gpu_utilization_percent"] == expected["means"]["gpu_utilization_percent"]
+
     options = [*f"--instance board-{seed} --columns all --json -o out.csv".split(), *between(-1, 1000)]
     exported = answer(json.loads(export(url, *options).stdout)["files"][0])
     # Prometheus keeps times in milliseconds, which can tip the last digit of a row's watts.

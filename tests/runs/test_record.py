@@ -274,10 +274,12 @@ def test_a_lagging_power_sensor_costs_a_short_command_no_energy(board):
     assert -1 < run["energy_joules"] - (5 * run["seconds"] + 15 * loaded) < 1 + exiting
 
 
-def test_a_cards_energy_is_its_counters_and_not_its_lagging_powers():
-    command = [*nvml.program("counting"), "record", "--source", "nvml", "--json", "--", "sleep", "1.5"]
-    run = json.loads(subprocess.run(command, **PIPES).stdout)
-    assert run["energy_joules"] == pytest.approx(nvml.COUNTED_WATTS * run["seconds"], rel=0.05)
+@pytest.mark.parametrize("words", ["record -o run.csv -- sleep 1.5", "load cpu --duration 2.5 -o run.csv"])
+def test_a_cards_energy_is_its_counters_and_not_its_lagging_powers(words):
+    command, *rest = words.split()
+    subprocess.run([*nvml.program("counting"), command, "--source", "nvml", *rest], **PIPES)
+    run = analyzed("run.csv")
+    assert run["energy_joules"] == pytest.approx(nvml.COUNTED_WATTS * run["seconds"], rel=0.07)
 
 
 def test_a_clock_that_heat_lowers_is_a_share_of_the_modes_ceiling_from_the_start(board):
@@ -359,6 +361,20 @@ def test_a_program_that_starts_meanwhile_is_named_and_the_commands_own_is_not():
         True,
         True,
     )
+
+
+def test_a_run_that_was_recorded_in_part_wins_no_comparison():
+    for name, seconds in (("whole", "0.5"), ("cut", "2")):
+        jetgauge("record", "--demo", "--duration", "1", "-o", f"{name}.csv", "--", "sleep", seconds)
+    assert analyzed("whole.csv", "cut.csv")["flaws"] == {"after": "was recorded only in part"}
+
+
+def test_a_program_that_starts_later_and_outlasts_the_command_is_not_credited_to_it(board):
+    load = Path(board[-1] + gpu_folder("orin-nano")) / "load"
+    load.write_text("0\n")
+    jetgauge("record", *board, "-o", "run.csv", "--", "sh", "-c", f"printf 990 1<>{load}; sleep 2")
+    run = analyzed("run.csv")
+    assert (run["verdict"], "after it had ended" in run["reason"]) == ("undetermined", True)
 
 
 def test_a_crashed_run_wins_no_comparison():

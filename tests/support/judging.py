@@ -25,6 +25,7 @@ NAMES = {
     "integer": (q.INTEGER_ACTIVITY, 0.01),
     "warps": (q.OCCUPANCY, 0.01),
     "pcie": (q.PCIE_ACTIVITY, 0.01),
+    "cpu": (q.CPU_UTILIZATION, 0.01),
     "core": (q.CPU_BUSIEST_CORE, 0.01),
     "decoder": (q.DECODER, 0.01),
     "encoder": (q.ENCODER, 0.01),

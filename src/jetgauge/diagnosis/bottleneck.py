@@ -20,6 +20,7 @@ TOP_MEMORY_CLOCK_FROM = 0.9  # of the rated one
 # No power mode caps the memory clock below this, so a slower clock is not the full one.
 LOWEST_MEMORY_CEILING_HERTZ = 1e9
 LIGHT_FROM = 0.015  # of the time busy: work that keeps coming is no idleness from here on
+JETSON_HOT_FROM = 90  # degrees, below which no Jetson lowers its clocks
 _INTEGER_WORK_FROM = 0.5  # below this, the integer pipe may only be working out addresses
 
 
@@ -28,6 +29,7 @@ class Signals(NamedTuple):
 
     busy: Values
     is_idle: Mask
+    cpu: Values
     core: Values  # the CPU's busiest
     decoder: Values
     encoder: Values
@@ -88,11 +90,13 @@ def signals(
     if integer is not unknown:
         arithmetic = np.fmax(arithmetic, integer * (integer >= _INTEGER_WORK_FROM))
     is_jetson = trace.is_jetson
+    is_hot = (of(q.THERMAL_THROTTLED) > 0) | (of(q.TEMPERATURE) >= JETSON_HOT_FROM)
     # A clock that heat holds down is not one that the governor found fast enough.
-    clock = np.where(of(q.THERMAL_THROTTLED) > 0, 1, ratio(of(q.GPU_FREQUENCY), of(q.GPU_FREQUENCY_MAX)))
+    clock = np.where(is_hot, 1, ratio(of(q.GPU_FREQUENCY), of(q.GPU_FREQUENCY_MAX)))
     return Signals(
         busy=busy,
         is_idle=busy < idle_below,
+        cpu=of(q.CPU_UTILIZATION),
         core=of(q.CPU_BUSIEST_CORE),
         decoder=of(q.DECODER),
         encoder=of(q.ENCODER),

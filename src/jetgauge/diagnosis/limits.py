@@ -8,6 +8,7 @@ from jetgauge.diagnosis.assessment import Limit
 from jetgauge.diagnosis.bottleneck import (
     BANDWIDTH_FREE_BELOW,
     FED_FROM,
+    JETSON_HOT_FROM,
     SATURATED_FROM,
     rated_mhz,
     top_memory_hertz,
@@ -21,11 +22,17 @@ LOW_MEMORY_FROM = 0.9
 HELD_DOWN_BELOW = 0.9  # of the ceiling in force
 _CAPPED_FOR = 0.1  # of the working time
 _FEWEST_ROWS = 5  # to tell a held clock from one that is still rising
-# No Jetson lowers its clocks below the first, and most cards begin at the second or a little above.
-_JETSON_HOT_FROM, _CARD_HOT_FROM = 90, 83
+_CARD_HOT_FROM = 83  # degrees: most cards begin to lower their clocks here, or a little above
+_THROTTLING_FROM = 97  # every Jetson does, or is about to
+_WANTS_ITS_CLOCK_FROM = 0.85  # of the time busy; a Jetson's governor aims at 70%
+_CARD_HELD_BELOW = 0.7  # of its top clock: a GeForce's normal boost is 10 to 20% short of that
 
 COOL_IT = "Improve the cooling: check the fan, its profile and the airflow."
 SPARE_THE_SUPPLY = "Use the recommended power supply, unplug USB loads, or choose a lower power mode."
+_FOR_OVERCURRENT = (
+    "`jetgauge doctor` names the alarm. oc3 counts the module's own spikes, which a lower power mode avoids; "
+    "the others point to the supply."
+)
 _FOR_POWER = (
     "The clock rises only with a higher limit (`sudo nvidia-smi -pl WATTS`) or less power-hungry work."
 )
@@ -77,25 +84,26 @@ def _inferred_heat(trace: Trace, working: Mask) -> Limit | None:
     if q.THERMAL_THROTTLED in trace.series or q.THERMAL_HEADROOM in trace.series:
         return None
     celsius = np.fmax(trace[q.TEMPERATURE], trace[q.HOTTEST]) if trace.is_jetson else trace[q.TEMPERATURE]
-    hot = _saturated(trace, working)[1] & (celsius >= (_CARD_HOT_FROM if trace.is_card else _JETSON_HOT_FROM))
+    clock, rated = trace[q.GPU_FREQUENCY], rated_mhz(trace)
+    is_slow = clock < HELD_DOWN_BELOW * trace[q.GPU_FREQUENCY_MAX]
+    if rated:  # a log that is hot throughout never shows the ceiling
+        is_slow |= (clock < HELD_DOWN_BELOW * rated[0] * 1e6) & (celsius >= _THROTTLING_FROM)
+    hot = working & is_slow & (trace[q.GPU_UTILIZATION] >= _WANTS_ITS_CLOCK_FROM)
+    hot &= celsius >= (_CARD_HOT_FROM if trace.is_card else JETSON_HOT_FROM)
     if hot.sum() < _FEWEST_ROWS:
         return None
     evidence = (
-        f"At {CELSIUS.brief(trace.mean(celsius, hot))} the saturated GPU ran at {_clock_text(trace, hot)}, "
-        "as it does when heat lowers the clock. Throttling itself was not logged."
+        f"At {CELSIUS.brief(trace.mean(celsius, hot))} the busy GPU ran at only "
+        f"{MEGAHERTZ.text(trace.mean(clock, hot))}, as it does when heat lowers the clock. "
+        "Throttling itself was not logged."
     )
     return Limit("heat", evidence, COOL_IT)
 
 
-def _saturated(trace: Trace, working: Mask) -> tuple[Mask, Mask]:
-    """The rows with a saturated GPU, and those of them in which it ran well below its ceiling."""
+def _held_rows(trace: Trace, working: Mask, below: float = HELD_DOWN_BELOW) -> Mask | None:
+    """The rows in which a saturated GPU ran well below its ceiling, if that was the rule."""
     saturated = working & (trace[q.GPU_UTILIZATION] >= SATURATED_FROM)
-    return saturated, saturated & (trace[q.GPU_FREQUENCY] < HELD_DOWN_BELOW * trace[q.GPU_FREQUENCY_MAX])
-
-
-def _held_rows(trace: Trace, working: Mask) -> Mask | None:
-    """Those rows, if they were the rule."""
-    saturated, held = _saturated(trace, working)
+    held: Mask = saturated & (trace[q.GPU_FREQUENCY] < below * trace[q.GPU_FREQUENCY_MAX])
     return held if _is_the_rule(trace, held, saturated) else None
 
 
@@ -131,16 +139,17 @@ def _inferred_power(trace: Trace, working: Mask) -> Limit | None:
 def _overcurrent(trace: Trace) -> Limit | None:
     events = round(float(np.nansum(trace[q.OVERCURRENT_EVENTS])))
     evidence = f"Over-current or under-voltage events, each of which slows the clocks: {events}."
-    return Limit("over-current", evidence, SPARE_THE_SUPPLY) if events else None
+    return Limit("over-current", evidence, _FOR_OVERCURRENT) if events else None
 
 
 def _low_ceilings(trace: Trace, working: Mask) -> dict[str, str]:
     """By the clock's name, as in `_held_clocks`."""
     caps = {}
+    is_hot = (trace[q.THERMAL_THROTTLED] > 0) | (trace[q.TEMPERATURE] >= _THROTTLING_FROM)
     clocks = (("GPU", q.GPU_FREQUENCY_MAX), ("memory", q.MEMORY_FREQUENCY_MAX))
     for (name, quantity), rated in zip(clocks, rated_mhz(trace) or ()):
         ceilings = trace.cells(quantity)
-        capped = working & (ceilings < CAPPED_BELOW * rated) & ~(trace[q.THERMAL_THROTTLED] > 0)
+        capped = working & (ceilings < CAPPED_BELOW * rated) & ~is_hot
         share = trace.mean(capped, working & np.isfinite(ceilings)) or 0
         if share >= _CAPPED_FOR:  # name the cap that stood longest, since a mean of several never existed
             distinct, places = np.unique(ceilings[capped], return_inverse=True)
@@ -154,7 +163,8 @@ def _low_ceilings(trace: Trace, working: Mask) -> dict[str, str]:
 def _held_clocks(trace: Trace, working: Mask) -> dict[str, str]:
     """Clocks that stayed low though they were needed. A Jetson's governor often leaves the memory's so."""
     caps = {}
-    if (held := _held_rows(trace, working)) is not None:
+    held = _held_rows(trace, working, _CARD_HELD_BELOW if trace.is_card else HELD_DOWN_BELOW)
+    if held is not None:
         caps["GPU"] = f"Though saturated, the GPU ran at {_clock_text(trace, held)}."
     clock, top = trace[q.MEMORY_FREQUENCY], top_memory_hertz(trace)
     fed = working & (trace[q.GPU_UTILIZATION] >= FED_FROM)

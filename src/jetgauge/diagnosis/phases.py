@@ -13,7 +13,7 @@ Take twelve rows of a second, of a copy that starts and stops in the middle of a
 4. Each phase is judged by its means over time. A row at a border belongs partly to both sides, so it is left
    out. So are the first seconds of a Jetson's memory figure, which is slow to rise.
 5. A lone blip of work counts as rest, and neighbours with one verdict become one phase.
-6. If no work is found, but a little keeps coming throughout, the bar for idleness is lowered to find it.
+6. If no work is found, but a little keeps coming, the bar for idleness is lowered to find it.
 """
 
 from __future__ import annotations
@@ -43,6 +43,7 @@ _EMC_RISE = 0.05  # more than its noise
 _PART_ROW_BELOW = 0.9  # of the GPU utilization in the neighbouring rows
 # A burst is no workload if its busy time is below both of these.
 _BLIP_SECONDS, _BLIP_SHARE = 3.0, 0.02
+_CARD_AT_REST_HERTZ = 500e6  # a card draws a desktop at its lowest clocks, and raises them for CUDA
 
 VERDICTS = list(Verdict)
 IDLE, NO_DATA, _PATCHY = VERDICTS.index(Verdict.IDLE), len(VERDICTS), -1
@@ -74,11 +75,18 @@ def find_phases(trace: Trace) -> Phases:
 
 
 def _keeps_coming(trace: Trace) -> bool:
-    """Whether there is light work in at least four fifths of the time, as from a camera."""
+    """Whether light work fills four fifths of the time from its first sign to its last, as from a camera."""
+    busy = np.nan_to_num(trace[q.GPU_UTILIZATION])
+    if not busy.any() or (
+        trace.is_card and (trace.mean(trace[q.GPU_FREQUENCY]) or np.inf) < _CARD_AT_REST_HERTZ
+    ):
+        return False
     clock = np.r_[0, np.cumsum(trace.lengths)]
-    busy = np.r_[0, np.cumsum(np.nan_to_num(trace[q.GPU_UTILIZATION]) * trace.lengths)]
-    fifths = np.diff(np.interp(np.linspace(0, clock[-1], 6), clock, busy))
-    return bool(clock[-1] >= 2 * SHORTEST_SECONDS and np.sum(fifths >= LIGHT_FROM * clock[-1] / 5) >= 4)
+    first, last = clock[np.flatnonzero(busy)[[0, -1]] + [0, 1]]
+    fifths = np.diff(np.interp(np.linspace(first, last, 6), clock, np.r_[0, np.cumsum(busy * trace.lengths)]))
+    return bool(
+        last - first >= 2 * SHORTEST_SECONDS and np.sum(fifths >= LIGHT_FROM * (last - first) / 5) >= 4
+    )
 
 
 def _cut(trace: Trace, idle_below: float) -> Phases:

@@ -87,7 +87,7 @@ def _for_no_traffic(trace: Trace) -> str:
     if trace.subject.logged_by == "tegrastats":
         return "That figure needs root: run `sudo tegrastats`."
     root = " On a Jetson that figure needs root: run the exporter, or use sudo."
-    return "Measure with `jetgauge record --columns all`." + root * (
+    return "Use `jetgauge record`, and keep its JSON beside the CSV." + root * (
         trace.is_jetson or not trace.subject.gpu_name
     )
 
@@ -131,7 +131,7 @@ _OF_ANY_GPU = (
          "Some drivers report 0% for work that they cannot see. Compare with the program's own timing.",
          has_evidence=False),
     *_USED_ENGINES,
-    Rule(Verdict.IDLE, None, lambda s: s.is_idle & (s.core >= _FULL_FROM),
+    Rule(Verdict.IDLE, None, lambda s: (s.busy < IDLE_BELOW) & (s.core >= _FULL_FROM),
          ", while a CPU core was {core:.0%} busy.", ADVICE[Verdict.IDLE]),
     Rule(Verdict.IDLE, None, lambda s: s.is_idle, ".", ADVICE[Verdict.IDLE]),
     Rule(Verdict.UNDETERMINED, None, lambda s: s.outage,
@@ -156,8 +156,12 @@ _OF_ANY_GPU = (
          ", and waited for the rest while a CPU core was {core:.0%} busy.",
          "Take work off the thread that feeds the GPU: larger batches, CUDA graphs, "
          "and input prepared by other processes."),
-    Rule(Verdict.HOST_BOUND, Cause.PACED, lambda s: (s.busy < FED_FROM) & (s.core < 0.5),
-         ", and no CPU core more than {core:.0%}. The work comes at a pace that both keep up with.",
+    Rule(Verdict.HOST_BOUND, Cause.PACED, lambda s: s.busy < IDLE_BELOW,
+         ", with light work that kept coming.",
+         "If that is your program, the GPU has room for far more. A desktop or a browser can give the same."),
+    # One busy thread that moves from core to core shows only in their mean.
+    Rule(Verdict.HOST_BOUND, Cause.PACED, lambda s: (s.busy < FED_FROM) & (s.core < 0.35) & ~(s.cpu >= 0.1),
+         ", and the busiest CPU core {core:.0%}. The work comes at a pace that both keep up with.",
          "If a camera or a timer sets that pace, there is room for more work, or for a lower power setting. "
          "Otherwise see what the program waits for: storage, the network or a lock."),
     Rule(Verdict.HOST_BOUND, None, lambda s: s.busy < FED_FROM,
@@ -201,9 +205,9 @@ _MEMORY_TIME = ", and its memory was being read or written for {memory_time:.0%}
 _BY_MEMORY_TIME = (
     Rule(Verdict.MEMORY_BOUND, Cause.BANDWIDTH, lambda s: s.memory_time >= 0.9,
          _MEMORY_TIME, ADVICE[Verdict.MEMORY_BOUND]),
-    Rule(Verdict.UNDETERMINED, None, lambda s: (s.memory_time < 0.1) & (s.power < 0.3),
-         ", but hardly touched its memory and drew {power:.0%} of its power limit. "
-         "Its kernels may be too small to fill it.", _FOR_SMALL_KERNELS),
+    Rule(Verdict.UNDETERMINED, None, lambda s: np.isfinite(s.memory_time) & (s.power < 0.3),
+         ", but drew only {power:.0%} of its power limit. Its kernels may be too small to fill it.",
+         _FOR_SMALL_KERNELS),
     Rule(Verdict.UNDETERMINED, None, lambda s: (s.memory_time >= 0.3) & (s.power < 0.6),
          _MEMORY_TIME + " At {power:.0%} of its power limit, nothing shows that it did much arithmetic.",
          _PROFILE),

@@ -19,7 +19,7 @@ from jetgauge.model.trace import Mask, Trace, Values, weighted_mean
 MOST_PHASES = 50
 KNOWN_THROUGHOUT = 0.95  # of the time for which the power must be known, for there to be an energy
 _MAJORITY = 0.6  # of the working time, for one verdict to stand for the run
-_START_UP_BELOW = 0.25  # GPU utilization while a program loads its data
+_BACKGROUND_BELOW = 0.25  # GPU utilization while a program loads its data, or a desktop is drawn
 # Low power modes switch off up to half of the GPU, so a load at its limit can be far from the rated one.
 _NEAR_A_PEAK = 0.35
 _CLEAR_LEAD = 3.0
@@ -27,7 +27,7 @@ _UNDETERMINED = VERDICTS.index(Verdict.UNDETERMINED)
 
 
 def judge(trace: Trace) -> Assessment:
-    """Judge a trace of any length. Idle time and a light start-up do not count towards its verdict."""
+    """Idle time, and light work beside the real job, do not count towards the verdict."""
     means = displayed({quantity: trace.mean(trace[quantity]) for quantity in q.SUMMARIZED})
     assessment = Assessment(
         platform=trace.subject.platform,
@@ -95,16 +95,16 @@ def _coverage_notes(trace: Trace) -> list[str]:
 
 
 def _voters(phases: Phases) -> Mask:
-    """The phases that speak for the run: those with work, less a light start-up before the real work."""
+    """The phases that speak for the run: those with work, less the light ones if others did more."""
     working = phases.working
     if not working.any():
         # A run is not idle if the GPU was busy in a time of which nothing else is known.
         unexplained = (phases.kinds != IDLE) & np.isfinite(phases.signals.busy)
         return next(marks for marks in (unexplained, phases.kinds == IDLE, ~working) if marks.any())
     busy = np.where(working, phases.signals.busy, 0)
-    start_up = ~np.logical_or.accumulate(busy >= _START_UP_BELOW)
+    light = busy < _BACKGROUND_BELOW
     busy_seconds = busy * phases.seconds
-    return working & ~start_up if busy_seconds[start_up].sum() < busy_seconds[~start_up].sum() else working
+    return working & ~light if busy_seconds[light].sum() < busy_seconds[~light].sum() else working
 
 
 def _decide_run(assessment: Assessment, trace: Trace, phases: Phases) -> None:

@@ -11,6 +11,8 @@ from jetgauge.diagnosis.assessment import Verdict
 from jetgauge.loadgen.profile import Phase, Profile, load_profile
 from jetgauge.loadgen.result import INTERRUPTED
 from jetgauge.loadgen.runner import Load, open_load
+from jetgauge.model import quantities as q
+from jetgauge.model.reading import IDLE_BELOW
 from jetgauge.runs.load import run_load
 from jetgauge.runs.run import Run
 from jetgauge.sampling.sampler import Sampler
@@ -63,7 +65,7 @@ class Outcome:
     problems: list[str] = field(default_factory=list)
 
     def add(self, step: Step, run: Run) -> None:
-        if step is IDLE and run.verdict is not Verdict.IDLE:
+        if step is IDLE and run.assessment.evidence.get(q.GPU_UTILIZATION.key, 0) >= 100 * IDLE_BELOW:
             run.trace.notes.append("Another program was using the GPU. Close it for a true idle baseline.")
             run = Run(run.trace, interrupted=run.interrupted)
         self.keep(step, run)
@@ -101,6 +103,7 @@ def run_lab(
             with Recorder(sampler, gpu, plan.interval_seconds, plan.seconds) as recorder:
                 while not recorder.wait(_POLL_SECONDS) and not stop.is_set():
                     pass
+            recorder.settle()
             outcome.add(IDLE, Run(recorder.trace(), interrupted=stop.is_set()))
         if not stop.is_set():
             record(LOAD, load)

@@ -50,6 +50,8 @@ def run_load(
     )
     with recorder:
         result = load.run(stop, progress, on_phase)
+    if not result.interrupted:  # whoever stops a load should not have to wait
+        recorder.settle()
     trace = recorder.part(0, recorder.seconds)
     _add_board_figures(result, load.profile, trace, recorder.offset(trace))
     return Loaded(Run(trace, load=result, interrupted=result.interrupted), result)

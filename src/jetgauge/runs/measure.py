@@ -85,13 +85,13 @@ def measure(
     run = Run(recorder.trace(), interrupted=bool(signals))
     run.trace.notes += watch.problems
     if child:
-        if child.seconds > recorder.seconds + plan.tick_seconds:
+        if is_cut := child.seconds > recorder.seconds + plan.tick_seconds:
             run.trace.notes.append(
                 f"The command ran for {child.seconds:.1f} s, and only its start is recorded."
             )
         words, busy_after = list(map(readable, plan.command)), _busy_by_itself(board, gpu)
         run.command = Command(
-            words, child.status, round(recorder.seconds, 3), busy_before, busy_after, watch.others
+            words, child.status, round(recorder.seconds, 3), busy_before, busy_after, watch.others, is_cut
         )
     return run
 

@@ -11,7 +11,6 @@ import msgspec
 from msgspec.structs import replace
 
 from jetgauge.diagnosis.assessment import Assessment, Ruling, Verdict
-from jetgauge.diagnosis.bottleneck import LIGHT_FROM
 from jetgauge.diagnosis.verdict import KNOWN_THROUGHOUT, Shares, judge, shares_of_peaks
 from jetgauge.loadgen.result import LoadResult, PhaseResult
 from jetgauge.model import quantities as q
@@ -19,6 +18,8 @@ from jetgauge.model.modules import module_named
 from jetgauge.model.reading import IDLE_BELOW
 from jetgauge.model.trace import Trace
 from jetgauge.support.text import say
+
+_OF_THE_LAB = {q.GPU_UTILIZATION, q.GPU_FREQUENCY, q.GPU_FREQUENCY_MAX}  # all that its four columns hold
 
 
 class Command(msgspec.Struct):
@@ -30,6 +31,7 @@ class Command(msgspec.Struct):
     busy_before: Optional[float] = None  # the GPU's busy share just before it began
     busy_after: Optional[float] = None
     others: List[str] = []  # processes on the GPU that it had not started
+    is_cut: bool = False  # it ran on after the recording had ended
 
 
 @dataclass
@@ -45,7 +47,8 @@ class Run:
     def assessment(self) -> Assessment:
         assessment = judge(self.trace)
         ruling = self.ruling or (self.shares.ruling if self.shares else None)
-        if ruling and assessment.verdict is Verdict.UNDETERMINED:
+        saw_more = self.ruling and self.trace.series.keys() <= _OF_THE_LAB
+        if ruling and (saw_more or assessment.verdict is Verdict.UNDETERMINED):
             assessment = _overruled(assessment, ruling)
         return _of_command(assessment, self.command) if self.command else assessment
 
@@ -74,7 +77,9 @@ class Run:
             return f"failed with exit status {self.exit_status}"
         if self.interrupted:
             return "was stopped early"
-        if self.command and _is_mostly_others(self.assessment, self.command):
+        if self.command and (self.command.is_cut or not _covers(self.assessment, self.command)):
+            return "was recorded only in part"
+        if self.command and _other_work(self.assessment, self.command):
             return "shared the GPU with another program"
         return None
 
@@ -99,22 +104,35 @@ class Run:
 def _overruled(assessment: Assessment, ruling: Ruling) -> Assessment:
     phases = [
         replace(phase, verdict=ruling.verdict, cause=ruling.cause, reason=ruling.reason)
-        if phase.verdict is Verdict.UNDETERMINED and q.GPU_UTILIZATION.key in phase.evidence
+        if phase.verdict is assessment.verdict and q.GPU_UTILIZATION.key in phase.evidence
         else phase
         for phase in assessment.phases
     ]
     return replace(assessment, phases=phases, **msgspec.structs.asdict(ruling))
 
 
-def _is_mostly_others(assessment: Assessment, command: Command) -> bool:
-    working_percent = assessment.evidence.get(q.GPU_UTILIZATION.key, 0)
-    least = IDLE_BELOW if assessment.verdict is Verdict.IDLE else LIGHT_FROM
-    return (command.busy_before or 0) >= max(least, working_percent / 100 / 2)
+def _covers(assessment: Assessment, command: Command) -> bool:
+    return assessment.duration_seconds >= KNOWN_THROUGHOUT * command.seconds
+
+
+def _busy_without(command: Command) -> dict[str, float]:
+    return {
+        "before the command began": command.busy_before or 0,
+        "after it had ended": command.busy_after or 0,
+    }
+
+
+def _other_work(assessment: Assessment, command: Command) -> str | None:
+    """How busy the GPU was without the command, if that is half of what it was with it."""
+    least = max(IDLE_BELOW, assessment.evidence.get(q.GPU_UTILIZATION.key, 0) / 100 / 2)
+    return next(
+        (f"{busy:.0%} busy {when}" for when, busy in _busy_without(command).items() if busy >= least), None
+    )
 
 
 def _of_command(assessment: Assessment, command: Command) -> Assessment:
     """The board's figures are the command's only as far as they cover it, and nothing else used the GPU."""
-    if assessment.duration_seconds < KNOWN_THROUGHOUT * command.seconds:
+    if not _covers(assessment, command):
         assessment.energy_joules = None
         assessment.notes.append(
             f"The figures cover {assessment.duration_seconds:.0f} s of the command's "
@@ -122,11 +140,8 @@ def _of_command(assessment: Assessment, command: Command) -> Assessment:
         )
     signs = [
         f"The GPU was {share:.0%} busy {when}."
-        for share, when in (
-            (command.busy_before, "before the command began"),
-            (command.busy_after, "after the command had ended"),
-        )
-        if share and share >= IDLE_BELOW
+        for when, share in _busy_without(command).items()
+        if share >= IDLE_BELOW
     ]
     signs += filter(
         None, [say("Processes outside the command held the GPU: ", ", ".join(command.others), ".")]
@@ -135,10 +150,10 @@ def _of_command(assessment: Assessment, command: Command) -> Assessment:
         assessment.notes.append(
             " ".join([*signs, "The figures include any other program's work and energy."])
         )
-    if _is_mostly_others(assessment, command):
+    if other_work := _other_work(assessment, command):
         assessment.reason = (
-            f"Another program kept the GPU {command.busy_before:.0%} busy before the command began, so the "
-            f"figures are not the command's own. The GPU as a whole was {assessment.verdict}."
+            f"Another program kept the GPU {other_work}, so the figures are not "
+            f"the command's own. The GPU as a whole was {assessment.verdict}."
         )
         assessment.advice = (
             "Stop the other program, and measure again. `jetgauge top` shows who uses the GPU."

@@ -1,7 +1,7 @@
 """What a saved run holds beside its CSV, and opening one again.
 
-The JSON has the whole run. The plot's metadata has what was measured and the verdict, for a CSV that is
-handed in with its plot alone. Each names its CSV by a checksum, and counts for no other.
+The JSON has the whole run. The plot's metadata has what was measured, the verdict and the rows' lengths, for
+a CSV that is handed in with its plot alone. Each names its CSV by a checksum, and counts for no other.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ from jetgauge.diagnosis.assessment import Ruling
 from jetgauge.diagnosis.rules import ADVICE
 from jetgauge.loadgen.result import LoadResult
 from jetgauge.model import quantities as q
-from jetgauge.model.trace import Subject, Trace, Values
+from jetgauge.model.trace import Subject, Trace, Values, row_lengths
 from jetgauge.runs.run import Command, Run
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.files import renamed
@@ -24,6 +24,7 @@ from jetgauge.support.files import renamed
 FORMAT, VERSION = "jetgauge-run", 1
 LARGEST_BYTES = 2**30
 _PNG_KEY = "jetgauge"
+_MOST_LENGTHS = 1_000_000  # Pillow reads up to 64 MiB of text from a picture
 
 _Column = msgspec.Raw  # left as text until it is needed, since a list takes ten times the memory
 _COLUMN = msgspec.json.Decoder(Union[float, List[Optional[float]]])  # one number is the same in every row
@@ -71,8 +72,10 @@ class _PlotFacts(msgspec.Struct):
     power_mode: Optional[str] = None
     origin: Optional[str] = None
     started_at: Optional[float] = None
-    recorded_verdict: Optional[str] = None  # its name, a full stop, and its reason
+    recorded_verdict: Optional[str] = None  # from release 0.1: its name, a full stop, and its reason
     gpu: Optional[str] = None  # release 0.1 has it only at the end of `origin`
+    ruling: Optional[Ruling] = None
+    lengths: Dict[int, float] = {}  # by row, where the times alone would give another
 
 
 def checksum(csv: Path) -> str:
@@ -107,7 +110,8 @@ def document(run: Run, results: Dict[str, Any], csv_sha256: str) -> List[bytes]:
 
 
 def plot_metadata(run: Run, csv_sha256: str) -> Dict[str, str]:
-    subject = run.trace.subject
+    trace, subject = run.trace, run.trace.subject
+    unusual = np.flatnonzero(np.abs(trace.lengths - row_lengths(trace.times)) > 5e-4)[:_MOST_LENGTHS]
     facts = _PlotFacts(
         csv_sha256,
         subject.platform,
@@ -115,9 +119,11 @@ def plot_metadata(run: Run, csv_sha256: str) -> Dict[str, str]:
         subject.module,
         subject.power_mode,
         subject.origin,
-        run.trace.started_at,
-        f"{run.verdict}. {run.assessment.reason}",
+        trace.started_at,
+        None,
         subject.gpu,
+        Ruling(run.verdict, run.assessment.reason, run.assessment.advice, run.assessment.cause),
+        dict(zip(unusual.tolist(), trace.lengths[unusual].tolist())),
     )
     return {_PNG_KEY: msgspec.json.encode(facts).decode()}
 
@@ -159,9 +165,12 @@ def with_plot_facts(trace: Trace, csv: Path) -> Run:
         origin=None if index and not index.start() else facts.origin,
     )
     trace.subject.platform, trace.started_at = facts.platform, facts.started_at
+    for row, seconds in facts.lengths.items():
+        if 0 <= row < len(trace) and seconds > 0:
+            trace.lengths[row] = seconds
     name, _, reason = (facts.recorded_verdict or "").partition(". ")
     rulings = (Ruling(verdict, reason, advice) for verdict, advice in ADVICE.items() if str(verdict) == name)
-    return Run(trace, ruling=next(rulings, None))
+    return Run(trace, ruling=facts.ruling or next(rulings, None))
 
 
 def _column(values: Values) -> _Column:

@@ -135,6 +135,8 @@ def fill_reflection(runs: Runs, folder: Path, writer: Writer) -> Path | None:
         if filled == original:
             return None
         if simulated:
+            if folder.samefile(REFLECTION.parent):
+                return None
             writer.write(folder / REFLECTION, filled)
             return folder / REFLECTION
         with REFLECTION.open("r+b") as file:  # in place: a container may have only this file of its folder

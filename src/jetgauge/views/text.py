@@ -84,7 +84,8 @@ def title(run: Run) -> str:
 def heading(run: Run) -> str:
     assessment = run.assessment
     what = joined(title(run), say("power mode ", assessment.power_mode))
-    return f"{what}: {assessment.samples} samples in {assessment.duration_seconds:.1f} s"
+    samples = "1 sample" if assessment.samples == 1 else f"{assessment.samples} samples"
+    return f"{what}: {samples} in {assessment.duration_seconds:.1f} s"
 
 
 def wrote(files: Files) -> str:
@@ -123,7 +124,7 @@ def energy_line(run: Run) -> tuple[str, str]:
 def cost_lines(run: Run) -> Lines:
     """The clocks are those of the stretch that gave the verdict."""
     evidence, subject = run.assessment.evidence, run.trace.subject
-    clock, ceiling = evidence.get(q.GPU_FREQUENCY.key), evidence.get(q.GPU_FREQUENCY_MAX.key)
+    clock, ceiling = evidence.get(q.GPU_FREQUENCY.key), run.assessment.peaks.get(q.GPU_FREQUENCY_MAX.key)
     clocks = joined(
         say("power mode ", subject.power_mode),
         say(
