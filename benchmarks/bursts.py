@@ -1,118 +1,161 @@
-"""How far the busy and observed seconds are from the truth, under bursts as short as 0.3 s.
+"""How far the GPU's utilization is from the truth, under paced jobs of 5 to 60 Hz and under bursts.
 
-    python benchmarks/bursts.py [--seconds 30]
+    python benchmarks/bursts.py [--seconds 60] [--model-only]
 
-First real exporters read synthetic trees whose `load` file follows the bursts, and are scraped only at the
-start and the end. Then the same sampling code meets hundreds of patterns on a made-up clock, against a model
-of the driver. Only the model can show rail-gating, since a plain file does not notice that it is read.
+First the sampling code meets hundreds of patterns on a made-up clock, against a model of a driver whose
+`load` file covers 17 ms. Only the model can show rail-gating, since a plain file does not notice that it is
+read. Then real exporters, and real recordings, read synthetic trees whose `load` file follows the work.
 """
 
 import argparse
+import csv
 import os
+import random
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
-import psutil
-
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from support.boards import build, gpu_folder
-from support.boards.bursts import (
-    DRIVER_WINDOW_SECONDS,
-    BurstyGpu,
-    busy_share,
-    error_points,
-    irregular,
-    load_at,
-    periodic,
-)
+from jetgauge.model.reading import GAUGE_SECONDS
+from support.boards import build
+from support.boards.bursts import BurstyGpu, driving, irregular, paced, periodic, scatter, watch
 from support.exporter import serving
+from support.processes import running
 
-MOST_POINTS = 2
-WINDOWS = {"averaged": DRIVER_WINDOW_SECONDS, "not averaged": 0}
+MEAN_POINTS, GAUGE_POINTS, ROW_POINTS, SHARE_WITHIN = 2, 10, 3, 0.95
+USUAL_HERTZ = (5, 6, 8, 10, 12, 15, 20, 24, 25, 29.97, 30, 40, 50, 60)
 
 
-def report(what, points, note=""):
-    passed = abs(points) <= MOST_POINTS
-    print(f"{what:<50} {points:+6.2f} points  target {MOST_POINTS}  {'pass' if passed else 'MISS'}  {note}")
+def report(what, figure, target, note="", *, at_least=False):
+    passed = figure >= target if at_least else abs(figure) <= target
+    print(f"{what:<62}{figure:7.2f}  target {target:<5}{'pass' if passed else 'MISS'}  {note}", flush=True)
     return passed
 
 
-class Run:
-    def __init__(self, stack, bursts, window_seconds):
-        root = build("orin-nano", Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        self.bursts, self._window_seconds = bursts, window_seconds
-        self._load = os.open(f"{root}{gpu_folder('orin-nano')}/load", os.O_WRONLY)
-        stack.callback(os.close, self._load)
-        self.drive(0)
-        self._exporter = stack.enter_context(serving("--source", "kernel", "--root", root))
-
-    def drive(self, now):
-        os.pwrite(self._load, b"%4d\n" % load_at(self.bursts, now, self._window_seconds), 0)
-
-    def totals(self):
-        metrics = self._exporter.metrics()
-        cpu_seconds = sum(psutil.Process(self._exporter.process.pid).cpu_times()[:2])
-        return (
-            metrics["gpu_busy_seconds_total{gpu=0}"],
-            metrics["gpu_observed_seconds_total{gpu=0}"],
-            cpu_seconds,
-        )
-
-
-def with_real_exporters(seconds):
-    patterns = {
-        "0.3 s in every 1 s": periodic(0.3, 0.7, seconds, start=0.2),
-        "0.3 s in every 3 s": periodic(0.3, 2.7, seconds, start=0.2),
-        "0.3 to 1 s, at random": irregular(1, seconds, longest_pause_seconds=2),
+def families(seconds):
+    chance = random.Random(0)
+    jobs = [(hertz, busy) for hertz in USUAL_HERTZ for busy in (0.025, 0.1, 0.3, 0.5, 0.6, 0.8, 0.95)]
+    jobs += [(5 * 12 ** chance.random(), chance.uniform(0.02, 0.98)) for _ in range(202)]
+    bursts = [periodic(busy, n / 10, seconds, 0.01) for busy in (0.3, 0.5, 1) for n in range(2, 50)]
+    return {
+        "paced jobs": [paced(hertz, busy, seconds + 1, -chance.random()) for hertz, busy in jobs],
+        "bursts": bursts + [irregular(seed, seconds, longest) for seed in range(20) for longest in (1, 3, 6)],
     }
-    with ExitStack() as stack:
-        runs = {
-            f"{pattern}, load file {kind}": Run(stack, bursts, window_seconds)
-            for pattern, bursts in patterns.items()
-            for kind, window_seconds in WINDOWS.items()
-        }
-        before = [run.totals() for run in runs.values()]
-        started = time.monotonic()
-        while (now := time.monotonic() - started) < seconds:
-            for run in runs.values():
-                run.drive(now)
-            time.sleep(0.005)
-        after = [run.totals() for run in runs.values()]
-    for (name, run), first, last in zip(runs.items(), before, after):
-        busy, observed, cpu_seconds = (end - start for start, end in zip(first, last))
-        truth = busy_share(run.bursts, 0, seconds)
-        note = f"truly {truth:.1%} busy; the exporter took {cpu_seconds / seconds:.2%} of a core"
-        yield report(name, 100 * (busy / observed - truth), note)
-
-
-def modelled_errors(seconds, window_seconds, gating):
-    pauses = [twentieths / 20 for twentieths in range(4, 100)]
-    patterns = [periodic(busy, pause, seconds + 1, start=0.01) for busy in (0.3, 0.5, 1) for pause in pauses]
-    patterns += [irregular(seed, seconds + 1, longest) for seed in range(40) for longest in (1, 3, 6)]
-    return [error_points(BurstyGpu(bursts, window_seconds, gating), seconds) for bursts in patterns]
 
 
 def with_the_model(seconds):
-    for kind, window_seconds in WINDOWS.items():
-        errors = modelled_errors(seconds, window_seconds, gating=False)
-        yield report(f"Model, worst of {len(errors)} patterns, load file {kind}", max(errors, key=abs))
-    errors = modelled_errors(seconds, DRIVER_WINDOW_SECONDS, gating=True)
-    within = sum(abs(error) <= MOST_POINTS for error in errors) / len(errors)
-    print(
-        f"Model, with rail-gating (no target): mean {statistics.mean(errors):+.2f} points, "
-        f"worst {max(errors, key=abs):+.2f}, {within:.0%} of the patterns within {MOST_POINTS}"
-    )
+    for family, works in families(seconds).items():
+        for gating in (False, True):
+            name = f"Model, {len(works)} {family}{', rail-gating' * gating}"
+            served, recorded = (
+                [
+                    watch(BurstyGpu(work, stepped=bool(n % 2), gating=gating), seconds, sparing=sparing)
+                    for n, work in enumerate(works)
+                ]
+                for sparing in (True, False)
+            )
+            errors = [abs(each.mean_error) for each in served]
+            within = statistics.mean(error <= MEAN_POINTS for error in errors)
+            note = f"worst {max(errors):.1f} points"
+            yield report(f"{name}: means within {MEAN_POINTS}", within, SHARE_WITHIN, note, at_least=True)
+            for what, scatters, target in (
+                ("gauge", [each.gauge_scatter for each in served], GAUGE_POINTS),
+                ("rows", [each.row_scatter for each in recorded], ROW_POINTS),
+            ):
+                under = statistics.mean(each <= target for each in scatters)
+                note = f"median {statistics.median(scatters):.1f}; {under:.0%} within {target}"
+                if gating and family == "bursts":  # one may fall into the time in which the GPU is left alone
+                    print(f"{name}: worst scatter of the {what} {max(scatters):.1f}, no target; {note}")
+                else:
+                    yield report(f"{name}: worst scatter of the {what}", max(scatters), target, note)
+
+
+def boards(stack, works):
+    """A tree for each work, and the time at which all began."""
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    roots = {name: build("orin-nano", folder / str(n)) for n, name in enumerate(works)}
+    driven = {roots[name]: work for name, work in works.items()}
+    return roots, stack.enter_context(driving("orin-nano", driven))
+
+
+def with_real_exporters(works, seconds):
+    with ExitStack() as stack:
+        roots, began = boards(stack, works)
+        exporters = {
+            name: stack.enter_context(serving("--source", "kernel", "--root", root))
+            for name, root in roots.items()
+        }
+        time.sleep(2)
+        scrapes = {name: [] for name in works}
+        for _ in range(seconds + 1):
+            for name, exporter in exporters.items():
+                scrapes[name].append((time.monotonic() - began, exporter.metrics()))
+            time.sleep(1)
+    for name, work in works.items():
+        (start, first), (end, last) = scrapes[name][0], scrapes[name][-1]
+        busy, observed = (
+            last[key] - first[key]
+            for key in ("gpu_busy_seconds_total{gpu=0}", "gpu_observed_seconds_total{gpu=0}")
+        )
+        error = 100 * (busy / observed - work.share(start, end))
+        yield report(f"Exporter, {name}: error of the mean", error, MEAN_POINTS)
+        errors = [
+            metrics["gpu_utilization_ratio{gpu=0}"] - work.share(at - GAUGE_SECONDS, at)
+            for at, metrics in scrapes[name]
+        ]
+        peak = statistics.median(metrics["gpu_utilization_peak_ratio{gpu=0}"] for _, metrics in scrapes[name])
+        yield report(
+            f"Exporter, {name}: scatter of the gauge", scatter(errors), GAUGE_POINTS, f"peak {peak:.0%}"
+        )
+
+
+def with_real_recordings(works, seconds):
+    """Each second of these jobs is as busy as any other, so the rows need not be aligned with the work."""
+    with ExitStack() as stack:
+        roots, _ = boards(stack, works)
+        record = [
+            sys.executable,
+            "-m",
+            "jetgauge",
+            "record",
+            "--source",
+            "kernel",
+            "--duration",
+            str(seconds),
+        ]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        for process in [
+            stack.enter_context(
+                running([*record, "--root", root, "--output", root.parent / "r.csv"], **quiet)
+            )
+            for root in roots.values()
+        ]:
+            process.wait()
+        for name, root in roots.items():
+            rows = csv.DictReader((root.parent / "r.csv").read_text().splitlines())
+            errors = [float(row["gpuUtil"]) / 100 - works[name].share(0, 1) for row in rows]
+            yield report(f"record, {name}: scatter of the rows", scatter(errors), ROW_POINTS)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=30)
-    seconds = parser.parse_args().seconds
-    results = [*with_real_exporters(seconds), *with_the_model(seconds)]
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--seconds", type=int, default=60)
+    parser.add_argument("--model-only", action="store_true")
+    options = parser.parse_args()
+    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}. Figures are in points of utilization.")
+    results, long = [*with_the_model(options.seconds)], 2 * options.seconds + 60
+    if not options.model_only:
+        jobs = {
+            f"{hertz} Hz, {busy:.0%} busy": paced(hertz, busy, long)
+            for hertz, busy in ((30, 0.6), (5, 0.5), (10, 0.3), (60, 0.8))
+        }
+        bursts = {"0.3 s in every 3 s": periodic(0.3, 2.7, long), "bursts at random": irregular(1, long, 2)}
+        results += with_real_exporters({**jobs, **bursts}, options.seconds)
+        results += with_real_recordings(jobs, options.seconds // 2)
     sys.exit(0 if all(results) else 1)
 
 

@@ -10,7 +10,6 @@ import argparse
 import http.client
 import itertools
 import os
-import random
 import socket
 import statistics
 import subprocess
@@ -26,6 +25,7 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support.boards import build, gpu_folder, put
+from support.boards.bursts import driving, irregular, paced
 from support.exporter import get, serving
 from support.jtop import jtop_service
 from support.processes import free_port, running, wait_for
@@ -120,12 +120,6 @@ def in_motion(tree, *, churn=False):
     return repeating(0.25, move)
 
 
-def moving_load(tree, thousandths):
-    """A new GPU load every 0.2 s."""
-    load = tree / f"{gpu_folder(BOARD)}/load".lstrip("/")
-    return repeating(0.2, lambda step: overwrite(load, f"{thousandths(step):3}\n"))
-
-
 @contextmanager
 def ours(tree, source, *other_pids):
     with serving("--source", source, "--root", tree) as exporter:
@@ -177,17 +171,16 @@ def compare(tree, peer, seconds):
         if peer:
             sides.append(stack.enter_context(theirs(tree, peer.resolve())))
         print("Series, ours first:", *(side.series() for side in sides))
-        steady = percent_of_a_core(sides, seconds)
-        chance = random.Random(0)
-        with moving_load(tree, lambda _: chance.randint(1, 999)):
-            jumping = percent_of_a_core(sides, seconds)
-        with moving_load(tree, lambda step: step % 2 * 999):
-            flipping = percent_of_a_core(sides, seconds // 2)
+        steady = percent_of_a_core(sides, seconds // 2)
+        with driving(BOARD, {tree: paced(30, 0.6, seconds + 30)}):
+            framed = percent_of_a_core(sides, seconds)
+        with driving(BOARD, {tree: irregular(0, seconds + 30, longest_pause_seconds=1)}):
+            bursty = percent_of_a_core(sides, seconds // 2)
         put(tree, f"{gpu_folder(BOARD)}/load", 500)
         rows = [
-            ("CPU, GPU load steady", "% of a core", 1 / 3, steady),
-            ("CPU, GPU load jumping", "% of a core", 1 / 3, jumping),
-            ("CPU, GPU load flipping", "% of a core", 1 / 3, flipping),
+            ("CPU, 30 fps and 60% busy", "% of a core", 1 / 3, framed),
+            ("CPU, bursts", "% of a core", 1 / 3, bursty),
+            ("CPU, a steady load", "% of a core", 1 / 3, steady),
             ("Memory (PSS)", "MiB", 1 / 2, [side.pss_mib() for side in sides]),
             ("CPU a scrape, back to back", "ms", 1 / 10, [milliseconds_per_scrape(side) for side in sides]),
         ]
@@ -291,12 +284,15 @@ def main():
     parser.add_argument("--peer", type=Path, metavar="VENV")
     parser.add_argument("--seconds", type=int, default=40, help="how long the CPU use is measured")
     parser.add_argument("--scrapes", type=int, default=100_000)
+    parser.add_argument("--cost-only", action="store_true", help="stop after the comparison")
     options = parser.parse_args()
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, Python {sys.version.split()[0]}")
     with tempfile.TemporaryDirectory() as folder:
         tree = build(BOARD, Path(folder))
         with in_motion(tree):
             results = compare(tree, options.peer, options.seconds)
+            if options.cost_only:
+                return 0 if all(results) else 1
             report_other_sources(tree, options.seconds // 2)
         results += jtop_faults(tree) + first_data(tree) + endurance(tree, options.scrapes)
     return 0 if all(results) else 1

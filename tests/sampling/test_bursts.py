@@ -1,55 +1,77 @@
 """The load counters against a modelled GPU, on a made-up clock. benchmarks/bursts.py uses the real one."""
 
-import random
-
 import pytest
 
 from jetgauge.sampling.counters import PEAK_WINDOW_SECONDS, Integral, LoadCounter
-from jetgauge.sampling.feed import LoadPace
-from support.boards.bursts import DRIVER_WINDOW_SECONDS, BurstyGpu, error_points, irregular, periodic, watch
+from support.boards.bursts import BurstyGpu, Work, irregular, paced, periodic, watch
 
 
-@pytest.mark.parametrize("window_seconds", [DRIVER_WINDOW_SECONDS, 0.1, 0])
+@pytest.mark.parametrize("stepped", [False, True])
+@pytest.mark.parametrize("busy_ratio", [0.025, 0.3, 0.6])
+@pytest.mark.parametrize("hertz", [5, 10, 12, 25, 30, 60])
+def test_paced_jobs(hertz, busy_ratio, stepped):
+    served, recorded = (
+        watch(BurstyGpu(paced(hertz, busy_ratio, 61), stepped=stepped), sparing=sparing)
+        for sparing in (True, False)
+    )
+    assert abs(served.mean_error) < 2
+    assert served.gauge_scatter < 10
+    assert recorded.row_scatter < 3
+    assert recorded.counter.peak_ratio == pytest.approx(busy_ratio, abs=0.06)
+
+
+def test_no_rate_of_work_stays_in_step_with_the_samples():
+    """Whatever the beat, one of these is in step with it. Staying so would err by up to 50 points."""
+    errors = [watch(BurstyGpu(paced(hertz / 20, 0.5, 31)), 30).mean_error for hertz in range(190, 330)]
+    assert max(map(abs, errors)) < 10
+
+
+@pytest.mark.parametrize("window_seconds", [0.017, 0.28])
 @pytest.mark.parametrize("pause_seconds", [0.2, 0.3, 0.45, 0.7, 1.2, 1.7, 4.7])
 def test_short_regular_bursts_are_counted_to_within_two_points(window_seconds, pause_seconds):
-    assert abs(error_points(BurstyGpu(periodic(0.3, pause_seconds, 31, start=0.01), window_seconds))) < 2
+    assert abs(watch(BurstyGpu(periodic(0.3, pause_seconds, 61, start=0.01), window_seconds)).mean_error) < 2
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_irregular_bursts_are_counted_to_within_two_points(seed):
-    assert abs(error_points(BurstyGpu(irregular(seed, 31, longest_pause_seconds=2)))) < 2
+    assert abs(watch(BurstyGpu(irregular(seed, 61, longest_pause_seconds=2))).mean_error) < 2
 
 
 @pytest.mark.parametrize("pause_seconds", [0.3, 0.7, 4.0, 10.0])
 def test_rail_gating_costs_nothing_when_pauses_are_short_or_long(pause_seconds):
-    assert abs(error_points(BurstyGpu(periodic(0.3, pause_seconds, 31, start=0.01), gating=True))) < 2
+    assert abs(watch(BurstyGpu(periodic(0.3, pause_seconds, 61, start=0.01), gating=True)).mean_error) < 2
 
 
+@pytest.mark.parametrize("hertz", [3, 5, 8])
+def test_a_run_of_zeros_under_light_work_is_not_taken_for_idling(hertz):
+    always, gating = (BurstyGpu(paced(hertz, 0.0045 * hertz, 301), gating=each) for each in (False, True))
+    watch(always, 300)
+    assert abs(watch(gating, 300).mean_error) < 0.3
+    assert gating.reads > 0.85 * always.reads
+
+
+@pytest.mark.parametrize("sparing", [True, False])
 @pytest.mark.parametrize("bursts", range(7))
-def test_an_idle_gpu_powers_down_and_is_still_observed(bursts):
-    work = [(n * 1.5, n * 1.5 + 1) for n in range(bursts)]
-    gpu = BurstyGpu(work, gating=True)
-    counter = watch(gpu, bursts * 1.5 + 3.5)
+def test_an_idle_gpu_powers_down_and_is_still_observed(bursts, sparing):
+    gpu, seconds = BurstyGpu(Work([(n * 2, n * 2 + 1.5) for n in range(bursts)]), gating=True), bursts * 2 + 4
+    counter = watch(gpu, seconds, sparing=sparing).counter
     assert gpu.gated
-    assert counter.observed_seconds > bursts * 1.5 + 3
+    assert counter.observed_seconds > seconds - 0.5
 
 
 def test_the_model_would_catch_a_sampler_that_keeps_the_gpu_awake():
-    gpu = BurstyGpu([], gating=True)
+    gpu = BurstyGpu(Work([]), gating=True)
     for tick in range(100):
         gpu.now = tick * 0.1
         gpu.text("load")
     assert not gpu.gated
 
 
-@pytest.mark.parametrize(("lowest", "highest", "most_a_second"), [(0, 1, 11), (0.8, 1, 9), (1, 1, 5)])
-def test_a_load_that_moves_less_is_sampled_less(lowest, highest, most_a_second):
-    chance, pace, now, samples = random.Random(0), LoadPace(1.0), 0.0, 0
-    loads = [chance.uniform(lowest, highest) for _ in range(500)]
-    while now < 100:
-        now += pace.after({"0": loads[int(now / 0.2)]})
-        samples += 1
-    assert samples / 100 < most_a_second
+@pytest.mark.parametrize(("busy_ratio", "most_a_second"), [(0.6, 13), (0.99, 5.5), (0, 5.5)])
+def test_a_load_that_stands_still_is_sampled_less(busy_ratio, most_a_second):
+    gpu = BurstyGpu(paced(30, busy_ratio, 101))
+    watch(gpu, 100)
+    assert gpu.reads / 100 < most_a_second
 
 
 def test_nothing_is_counted_while_a_value_is_unknown():
@@ -60,13 +82,19 @@ def test_nothing_is_counted_while_a_value_is_unknown():
     assert (energy.current(61), energy.current(64)) == (20, None)
 
 
-def test_a_peak_is_kept_for_its_window():
+def test_a_peak_is_a_mean_too_and_is_kept_for_its_window():
+    load, peaks = LoadCounter(), {}
+    for tick in range(200):
+        load.offer(0, tick % 2 if tick < 30 else 0.1, tick / 10)
+        peaks[tick / 10] = load.peak_ratio
+    assert (peaks[PEAK_WINDOW_SECONDS], peaks[19.9]) == pytest.approx((0.5, 0.1), abs=0.01)
+
+
+def test_the_gauge_starts_afresh_after_a_break():
     load = LoadCounter()
-    for now, ratio in [(0, 0.2), (1, 0.9), (2, 0.4), (PEAK_WINDOW_SECONDS, 0.1)]:
+    for now, ratio in [(0, 1), (1, 1), (1.1, None), (1.2, 0.2)]:
         load.offer(0, ratio, now)
-    assert load.peak_ratio == 0.9
-    load.offer(0, 0.1, PEAK_WINDOW_SECONDS + 1.5)
-    assert load.peak_ratio == 0.4
+    assert (load.recent_ratio(1.2), load.recent_ratio(5)) == (0.2, None)
 
 
 def test_a_lesser_source_counts_only_while_the_better_one_is_silent():

@@ -99,7 +99,7 @@ def test_counters_follow_the_files_and_a_reading_never_changes(tmp_path):
     with open_sampler("kernel", root, interval_seconds=0.1) as sampler:
         first = sampler.latest()
         snapshot = copy.deepcopy(first)
-        later = wait_for(lambda: (now := sampler.latest()).board_energy_joules > 12 and now)
+        later = wait_for(lambda: (now := sampler.latest()).board_energy_joules > 24 and now)
         put(root, f"{gpu_folder('orin-nano')}/load", 100)
         lowered = wait_for(lambda: (gpu := sampler.latest().gpus["0"]).utilization_ratio == 0.1 and gpu)
     gpu = later.gpus["0"]

@@ -12,6 +12,7 @@ from jetgauge.sources.kernel import KernelReader
 from jetgauge.sources.tree import MAX_CAPTURE_BYTES, Capture, CapturedTree, read_capture
 from jetgauge.support.errors import JetgaugeError
 from support.boards import BOARDS, build, parts, put, read
+from support.boards.bursts import driving, paced
 from support.processes import jetgauge
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck))
@@ -46,6 +47,14 @@ def test_no_file_with_side_effects_is_ever_read(captures, board):
     names = {path.rpartition("/")[2] for path in json.loads(captures[board])["files"]}
     assert "cur_freq" in names
     assert not names & {"counters_reset", "maps", "cpuinfo_cur_freq", "serial-number", "cmdline"}
+
+
+def test_the_load_of_a_paced_job_is_kept_as_a_mean(tmp_path):
+    root = build("orin-nano", tmp_path)
+    with driving("orin-nano", {root: paced(10, 0.5, 60)}):
+        files = json.loads(take_capture(root))["files"]
+    (load,) = (int(text) for path, text in files.items() if path.endswith("/load"))
+    assert 100 < load < 900
 
 
 def test_nothing_of_the_owners_is_left(tmp_path):

@@ -44,6 +44,9 @@ class Readings:
 
     now = latest
 
+    def wait_for_load(self, seconds):
+        """These readings need no watching."""
+
     def refresh(self):
         pass
 

@@ -105,7 +105,14 @@ def serve(
             if not tls:
                 tell("Without --tls-cert, credentials cross the network unencrypted.")
         with Server(listen, tls=tls, credentials=credentials) as server, open_sampler(
-            source, root, interval_seconds=interval, demo=demo, use_exporter=False, keep_trying=True, log=tell
+            source,
+            root,
+            interval_seconds=interval,
+            demo=demo,
+            use_exporter=False,
+            keep_trying=True,
+            sparing=True,
+            log=tell,
         ) as sampler:
             for_strangers = None if share_processes else routes(totals_only(sampler.latest))
             server.start(routes(sampler.latest), for_strangers=for_strangers, public=PUBLIC_PATHS)

@@ -96,12 +96,15 @@ def board(source: str, root: Path, *, demo: bool, interval_seconds: float, outpu
     from jetgauge.views import top as terminal
     from jetgauge.views.top.board import BoardView, Owners
 
-    with open_sampler(source, root, interval_seconds=interval_seconds, demo=demo) as sampler:
+    is_live = _is_live(output)
+    with open_sampler(source, root, interval_seconds=interval_seconds, demo=demo, sparing=is_live) as sampler:
+        if not is_live:
+            sampler.wait_for_load()
         if output is Output.JSON:
             show_json(sampler.latest(), indent=0)
             return
         view = BoardView(sampler.latest, Owners(None if demo or is_url(source) else root), interval_seconds)
-        if _is_live(output):
+        if is_live:
             _watch(view, interval_seconds)
         else:
             terminal.print_once(view.page)

@@ -8,9 +8,9 @@ from typing import Callable, Protocol
 
 from jetgauge.loadgen.catalog import Kind
 
-# Far shorter than the 0.28 s over which a Jetson averages its load figure. A card samples its power every
-# 0.1 s and reports the mean of ten. With this period those ten fall evenly across a burst; with a round one
-# they all hit the same part of it, and an H100's readings swing by 6%.
+# Short, so that the load is even over any second. A card samples its power every 0.1 s and reports the mean
+# of ten. With this period those ten fall evenly across a burst; with a round one they all hit the same part
+# of it, and an H100's readings swing by 6%.
 PERIOD_SECONDS = 0.1 / 4.7
 
 _LAUNCH_BOUND_RATIO = 0.35  # how busy tiny launches leave the simulated GPU

@@ -14,7 +14,7 @@ from jetgauge.loadgen.profile import Phase, Profile
 from jetgauge.loadgen.result import INTERRUPTED, Failure, LoadAbortedError, LoadResult, PhaseResult
 from jetgauge.loadgen.safety import Guard
 from jetgauge.model import quantities as q
-from jetgauge.model.reading import IDLE_BELOW, Reading
+from jetgauge.model.reading import GLANCE_SECONDS, IDLE_BELOW, Reading
 from jetgauge.support.errors import JetgaugeError
 
 if TYPE_CHECKING:
@@ -158,6 +158,7 @@ def open_load(
 
     Setting `stop` cuts that short; pass the same event to `run`.
     """
+    sampler.wait_for_load(GLANCE_SECONDS)
     before = sampler.latest()
     _require_fit_board(profile, before)
     kinds = list(dict.fromkeys(phase.kind for phase in profile.phases if phase.kind.code))

@@ -8,7 +8,7 @@ import msgspec
 
 from jetgauge.model import quantities as q
 from jetgauge.model.quantities import Live, Quantity
-from jetgauge.model.reading import Gpu, Reading, Temperature, is_capped
+from jetgauge.model.reading import GAUGE_SECONDS, Gpu, Reading, Temperature, is_capped
 from jetgauge.support.text import say
 from jetgauge.support.units import CELSIUS, MEBIBYTES, MEGAHERTZ, PERCENT, RPM, WATTS, scaled
 
@@ -43,7 +43,7 @@ class _Context(NamedTuple):
 
 
 def busy_share(gpu: Gpu, earlier: Gpu | None) -> float | None:
-    """The mean since `earlier`, which sees bursts. After a break or a restart, the latest sample."""
+    """The mean since `earlier`. After a break or a restart, that of about the last second."""
     if earlier is None or gpu.utilization_ratio is None:
         return gpu.utilization_ratio
     if earlier.busy_seconds is None or earlier.observed_seconds is None:
@@ -51,6 +51,12 @@ def busy_share(gpu: Gpu, earlier: Gpu | None) -> float | None:
     busy = (gpu.busy_seconds or 0) - earlier.busy_seconds
     observed = (gpu.observed_seconds or 0) - earlier.observed_seconds
     return min(busy / observed, 1) if observed > 0 and busy >= 0 else gpu.utilization_ratio
+
+
+def shown_share(gpu: Gpu, earlier: Gpu | None) -> float | None:
+    """The same for a view, which misses no burst between its frames. A shorter mean would only flicker."""
+    is_longer = earlier and (gpu.observed_seconds or 0) - (earlier.observed_seconds or 0) > GAUGE_SECONDS
+    return busy_share(gpu, earlier if is_longer else None)
 
 
 def scale_above(value: float) -> float:
@@ -131,7 +137,7 @@ def _warnings(reading: Reading) -> list[str]:
 def _gauge(quantity: Quantity, live: Live, reading: Reading, earlier: Reading | None, index: str) -> Gauge:
     gpu, value = reading.gpus.get(index, Gpu()), quantity.of(reading, index)
     if quantity is q.GPU_UTILIZATION:
-        value = busy_share(gpu, earlier.gpus.get(index) if earlier else None)
+        value = shown_share(gpu, earlier.gpus.get(index) if earlier else None)
     context = _CONTEXTS[quantity](reading, gpu) if quantity in _CONTEXTS else _Context([])
     which = index if len(reading.gpus) > 1 else ""
     return Gauge(
@@ -166,9 +172,11 @@ def _clock(_: Reading, gpu: Gpu) -> _Context:
 
 def _bandwidth(reading: Reading, _: Gpu) -> _Context:
     memory = reading.memory
+    traffic = scaled(memory.bandwidth_bytes_per_second, "B/s")
+    if memory.bandwidth_ratio is None and traffic:
+        return _Context([f"about {traffic}", "the share needs root"])
     if memory.bandwidth_ratio is None:
         return _Context(["not reported; most Jetsons need root" if reading.is_jetson else "not reported"])
-    traffic = scaled(memory.bandwidth_bytes_per_second, "B/s")
     return _Context([say("about ", traffic), say("EMC ", MEGAHERTZ.brief(memory.clock.hertz))])
 
 

@@ -9,6 +9,8 @@ from jetgauge.support.errors import JetgaugeError
 
 SIMULATED_SUFFIX = " (simulated)"
 IDLE_BELOW = 0.05  # of the time busy
+GAUGE_SECONDS = 1.25  # that utilization covers; under paced work, one sample is anything from 0 to 100%
+GLANCE_SECONDS = 0.4  # two frames of slow work: the least that tells whether a GPU is in use
 CAPPED_BELOW = 0.97  # of a rated clock; clock tables round differently from specifications
 
 
@@ -36,8 +38,8 @@ def pci_address(domain: int, bus: int, device: int) -> str:
 class Gpu(Record):
     name: Optional[str] = None
     integrated: Optional[bool] = None
-    utilization_ratio: Optional[float] = None  # share of time busy, not share of cores in use
-    utilization_peak_ratio: Optional[float] = None  # highest of the recent fast samples
+    utilization_ratio: Optional[float] = None  # share of about the last second busy, not share of cores
+    utilization_peak_ratio: Optional[float] = None  # the highest of those lately
     busy_seconds: Optional[float] = None  # counts up from the sampler's start
     observed_seconds: Optional[float] = None  # time for which busy_seconds was counted
     clock: Clock = msgspec.field(default_factory=Clock)
@@ -79,7 +81,7 @@ class Memory(Record):
     swap_used_bytes: Optional[int] = None
     clock: Clock = msgspec.field(default_factory=Clock)
     bandwidth_ratio: Optional[float] = None  # share of the bandwidth at the current clock
-    bandwidth_bytes_per_second: Optional[float] = None  # an estimate, from that share and the bus width
+    bandwidth_bytes_per_second: Optional[float] = None  # an estimate, from busy cycles and the bus width
 
 
 class Temperature(Record):

@@ -16,7 +16,7 @@ from typing import Callable, Sequence
 import psutil
 
 from jetgauge.model.gauges import busy_share
-from jetgauge.model.reading import IDLE_BELOW, Gpu, Reading
+from jetgauge.model.reading import GLANCE_SECONDS, IDLE_BELOW, Gpu, Reading
 from jetgauge.model.trace import Trace
 from jetgauge.runs.run import Command, Run
 from jetgauge.support.errors import JetgaugeError
@@ -26,7 +26,7 @@ from jetgauge.traces.recorder import Board, Recorder, tick_seconds
 MOST_READINGS = 1_000_000  # each takes about 400 bytes
 _JOURNAL_SECONDS = 2.0
 _POLL_SECONDS = 0.1
-_GLANCE_SECONDS, _GLANCES = 0.3, 4  # work that has just ended shows in a driver's figure for up to a second
+_GLANCES = 3  # work that has just ended shows in a driver's figure for up to a second
 
 
 @dataclass
@@ -99,11 +99,14 @@ def measure(
 def _busy_by_itself(board: Board, gpu: str) -> float | None:
     """How busy the GPU stays while no command of ours runs."""
     later = board.now().gpus.get(gpu, Gpu())
-    share = later.utilization_peak_ratio or later.utilization_ratio  # one sample may fall between two bursts
+    if later.observed_seconds is not None and later.observed_seconds < GLANCE_SECONDS:
+        time.sleep(GLANCE_SECONDS - later.observed_seconds)
+        later = board.now().gpus.get(gpu, Gpu())
+    share = later.utilization_peak_ratio or later.utilization_ratio  # now may be a pause between two bursts
     for _ in range(_GLANCES):
         if (share or 0) < IDLE_BELOW:
             break
-        time.sleep(_GLANCE_SECONDS)
+        time.sleep(GLANCE_SECONDS)
         earlier, later = later, board.now().gpus.get(gpu, Gpu())
         share = busy_share(later, earlier)
     return share

@@ -116,7 +116,7 @@ class _Only(Source):
             raise
         if not self._fits(reading):
             raise SourceAbsentError("It describes another machine.")
-        self.samples_load = self._source.samples_load
+        self.load_window_seconds = self._source.load_window_seconds
         return reading
 
     def read_load(self) -> Mapping[str, float | None]:

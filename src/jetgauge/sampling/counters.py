@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 
+from jetgauge.model.reading import GAUGE_SECONDS
+
 MAX_AGE_SECONDS = 3.0  # an older value is unknown, and nothing is counted across a longer gap
 PEAK_WINDOW_SECONDS = 15.0
 
@@ -39,6 +41,8 @@ class LoadCounter(Integral):
     def __init__(self) -> None:
         super().__init__()
         self._rank = 0
+        self._totals: deque[tuple[float, float]] = deque()  # observed and busy seconds, lately
+        self._gauge = 0.0
         self._highs: deque[tuple[float, float]] = deque()  # time and ratio, each lower than the one before
 
     def offer(self, rank: int, ratio: float | None, now: float) -> None:
@@ -46,14 +50,29 @@ class LoadCounter(Integral):
         if rank != self._rank and (ratio is None or (rank > self._rank and self.current(now) is not None)):
             return
         self._rank = rank
+        if self.current(now) is None:
+            self._totals.clear()
         self.add(ratio, now)
-        if ratio is not None:
-            while self._highs and self._highs[-1][1] <= ratio:
-                self._highs.pop()
-            self._highs.append((now, ratio))
-            while now - self._highs[0][0] > PEAK_WINDOW_SECONDS:
-                self._highs.popleft()
+        if ratio is None:
+            return
+        totals, highs = self._totals, self._highs
+        totals.append((self.observed_seconds, self.total))
+        while len(totals) > 1 and self.observed_seconds - totals[1][0] >= GAUGE_SECONDS:
+            totals.popleft()
+        seconds = self.observed_seconds - totals[0][0]
+        gauge = self._gauge = (self.total - totals[0][1]) / seconds if seconds else ratio
+        if seconds >= GAUGE_SECONDS:
+            while highs and highs[-1][1] <= gauge:
+                highs.pop()
+            highs.append((now, gauge))
+        while highs and now - highs[0][0] > PEAK_WINDOW_SECONDS:
+            highs.popleft()
+
+    def recent_ratio(self, now: float) -> float | None:
+        """The busy share over the last GAUGE_SECONDS, or over as much of them as was observed."""
+        return None if self.current(now) is None else round(self._gauge, 4)
 
     @property
-    def peak_ratio(self) -> float | None:
-        return self._highs[0][1] if self._highs else None
+    def peak_ratio(self) -> float:
+        """The highest of those shares lately."""
+        return round(max(self._highs[0][1], self._gauge) if self._highs else self._gauge, 4)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import random
 import threading
 import time
-from itertools import cycle
 from typing import Callable, Mapping, NamedTuple
 
 from jetgauge.model.reading import Reading, SourceHealth
@@ -15,11 +13,12 @@ from jetgauge.sources.source import Source, SourceAbsentError
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.ticker import Ticker
 
-FASTEST_SECONDS = 0.05
-SLOWEST_MOVING_SECONDS = 0.12
-STEADY_SECONDS = 0.22  # while the load stands still. The driver averages over about this long.
-_SECONDS_AT_A_JUMP_A_SECOND = 0.09  # the busy share over 30 s then has a standard error of half a point
-_MEMORY_SECONDS = 4.0
+SPARING_SECONDS = 0.083  # between samples of the load, for what runs all day
+STEADY_SECONDS = 0.22  # the same, while the load stands still
+_STILL_WITHIN, _STILL_AFTER_SECONDS = 0.04, 4.0
+_BEAT_RANGE = 0.25  # to either side of the usual time between samples
+_MEMORY_SAMPLES, _ROUND_SAMPLES = 100, 20
+_MOST_EXCESS = 1.4  # in samples of a fully busy GPU
 
 _RETRY_SECONDS = 1.0
 _ABSENT_RETRY_SECONDS = 4.0
@@ -28,39 +27,50 @@ _ABSENT_RETRY_SECONDS = 4.0
 class LoadPace:
     """When to take the next sample of the GPU's load.
 
-    A change between two samples may have come at any time between them, so it adds an error of its size
-    times their distance. Samples therefore come just close enough to hold the sum of those errors level.
+    Most work is periodic, and one sample may cover less than a period. An even beat then walks through the
+    work's cycle, and finds its mean far sooner than random times do, unless it is in step with the work and
+    sees the same part again and again. So a beat is kept for as long as its samples cancel out around their
+    mean, and is otherwise replaced. After each round it slips, which exposes one that is exactly in step.
     """
 
-    def __init__(self, reading_period_seconds: float) -> None:
-        self._longest = reading_period_seconds * 0.4  # each reading gets two samples or more
-        # An even beat would lock on to a periodic workload, and see the same part of its cycle every time.
-        chance = random.Random(0)
-        self._jitter = cycle([chance.uniform(0.75, 1.2) for _ in range(509)])
-        self._ratios: Mapping[str, float | None] = {}
-        self._unrest = 0.0  # squared changes a second, lately: 1 for a full jump each second
-        self._since_change = 0.0
-        self._seconds = min(SLOWEST_MOVING_SECONDS, self._longest)
+    def __init__(self, usual_seconds: float, steady_seconds: float) -> None:
+        self._usual, self._steady = usual_seconds, steady_seconds
+        self._chance = random.Random(0)
+        self._beat = self._near(usual_seconds)
+        self._samples = self._in_round = 0
+        self._level = self._mean = self._excess = self._still_seconds = 0.0
+
+    @classmethod
+    def of(cls, window_seconds: float, reading_period_seconds: float, *, sparing: bool) -> LoadPace:
+        """Samples overlap, and so miss nothing, unless `sparing`. Each reading gets two or more."""
+        longest, overlapping = 0.4 * reading_period_seconds, 0.75 * window_seconds
+        least = (SPARING_SECONDS, STEADY_SECONDS) if sparing else (0, 0)
+        return cls(*(min(max(seconds, overlapping), longest) for seconds in least))
 
     def after(self, ratios: Mapping[str, float | None]) -> float:
         """The seconds to wait after this sample."""
-        if ratios and ratios != self._ratios:
-            self._adapt(ratios)
-        elif self._since_change >= _MEMORY_SECONDS:
-            self._seconds = min(STEADY_SECONDS, self._longest)
-        seconds = self._seconds * next(self._jitter)
-        self._since_change += seconds
+        ratio = sum(filter(None, ratios.values()))
+        if abs(ratio - self._level) > _STILL_WITHIN:
+            self._level, self._still_seconds = ratio, 0.0
+        if self._still_seconds >= _STILL_AFTER_SECONDS:
+            return self._near(self._steady)
+        if self._samples < _MEMORY_SAMPLES:
+            self._samples += 1
+        self._mean += (ratio - self._mean) / self._samples
+        self._excess += ratio - self._mean
+        self._in_round += 1
+        seconds = self._beat
+        if abs(self._excess) > _MOST_EXCESS:
+            seconds = self._beat = self._near(self._usual)
+            self._excess, self._in_round = 0.0, 0
+        elif self._in_round == _ROUND_SAMPLES:
+            seconds *= 0.5 + self._chance.random()
+            self._excess, self._in_round = 0.0, 0
+        self._still_seconds += seconds
         return seconds
 
-    def _adapt(self, ratios: Mapping[str, float | None]) -> None:
-        unrest = self._unrest * math.exp(-self._since_change / _MEMORY_SECONDS)
-        for index, ratio in ratios.items():
-            before = self._ratios.get(index)
-            if ratio is not None and before is not None:
-                unrest += (ratio - before) * (ratio - before) / _MEMORY_SECONDS
-        enough = _SECONDS_AT_A_JUMP_A_SECOND / math.sqrt(unrest) if unrest else math.inf
-        self._seconds = min(max(enough, FASTEST_SECONDS), SLOWEST_MOVING_SECONDS, self._longest)
-        self._ratios, self._unrest, self._since_change = ratios, unrest, 0.0
+    def _near(self, seconds: float) -> float:
+        return seconds * self._chance.uniform(1 - _BEAT_RANGE, 1 + _BEAT_RANGE)
 
 
 class _State(NamedTuple):
@@ -88,9 +98,11 @@ class Feed:
         period_seconds: float,
         on_reading: Callable[[Feed], None],
         on_load: Callable[[Feed, Mapping[str, float | None]], None],
+        *,
+        sparing: bool,
     ) -> None:
         self._period_seconds, self._on_reading, self._on_load = period_seconds, on_reading, on_load
-        self._pace = LoadPace(period_seconds)
+        self._sparing = sparing
         self._load_ticker: Ticker | None = None
         self._ticker = Ticker(self.name, self._read, self._finish)
         self._ticker.start()
@@ -146,9 +158,11 @@ class Feed:
         return delay
 
     def _follow_load(self, reading: Reading) -> None:
-        if not self._source.samples_load:
+        window_seconds = self._source.load_window_seconds
+        if window_seconds is None:
             self._on_load(self, {index: gpu.utilization_ratio for index, gpu in reading.gpus.items()})
         elif not self._load_ticker:
+            self._pace = LoadPace.of(window_seconds, self._period_seconds, sparing=self._sparing)
             self._load_ticker = Ticker(f"{self.name}-load", self._read_load)
             self._load_ticker.start()
             self._load_tried.wait(1.0)

@@ -36,13 +36,15 @@ def open_sampler(
     use_exporter: bool = True,
     keep_trying: bool = False,
     times_energy: bool = False,
+    sparing: bool = False,
     log: Callable[[str], None] | None = None,
 ) -> Iterator[Sampler]:
     """A running sampler with its first reading made.
 
     If no source works, that is an error, unless `keep_trying` is set. With `use_exporter`, `auto` borrows
     what needs root from the exporter on this board. `log` is told when a source fails or recovers.
-    `times_energy` spends some CPU on knowing a card's energy to a hundredth of a second.
+    `times_energy` spends some CPU on knowing a card's energy to a hundredth of a second. `sparing` is for
+    what runs all day: it takes a sixth of the samples of a Jetson's load, so a single second is less exact.
     """
     period_seconds = min(interval_seconds, _MAX_PERIOD_SECONDS)
     with ExitStack() as stack:
@@ -57,7 +59,7 @@ def open_sampler(
         feeds = choose_feeds(
             source, root, period_seconds, use_exporter=use_exporter, times_energy=times_energy
         )
-        sampler = Sampler(feeds, period_seconds, counts=not is_url(source), log=log)
+        sampler = Sampler(feeds, period_seconds, counts=not is_url(source), sparing=sparing, log=log)
         stack.callback(sampler.close)
         sampler.wait_for_first_reading(hurry=keep_trying)
         if not keep_trying and not any(feed.is_fresh(time.monotonic()) for feed in feeds):
@@ -72,6 +74,7 @@ class Sampler:
         period_seconds: float,
         *,
         counts: bool = True,
+        sparing: bool = False,
         log: Callable[[str], None] | None = None,
     ) -> None:
         """Start the feeds, best first. Without `counts`, the readings bring their own counters."""
@@ -85,7 +88,7 @@ class Sampler:
         self._merged, self._merged_count, self._merged_at = Reading(), 0, 0.0
         self._latest, self._latest_until = Reading(), float("-inf")
         for feed in feeds:
-            feed.start(period_seconds, self._take_reading, self._take_load)
+            feed.start(period_seconds, self._take_reading, self._take_load, sparing=sparing)
 
     def latest(self) -> Reading:
         """The state now. It is the same object until there is news, and must not be changed."""
@@ -113,6 +116,11 @@ class Sampler:
         for feed in self._feeds:
             seconds = for_more if self.latest().gpus else for_a_gpu
             feed.tried.wait(max(started + seconds - time.monotonic(), 0))
+
+    def wait_for_load(self, seconds: float = 1.0) -> None:
+        """Until each GPU has been watched for so long. The first samples may all fall between two frames."""
+        watched = [gpu.observed_seconds for gpu in self.latest().gpus.values()]
+        time.sleep(max([0.0, *(seconds - each for each in watched if each is not None)]))
 
     def close(self) -> None:
         for feed in self._feeds:
@@ -178,7 +186,7 @@ def _joules(energy: Integral, now: float) -> float | None:
 
 
 def _with_load(gpu: Gpu, load: LoadCounter, now: float) -> Gpu:
-    ratio = load.current(now)
+    ratio = load.recent_ratio(now)
     known = ratio is not None
     return replace(
         gpu,

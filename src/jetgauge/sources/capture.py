@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import re
+import time
 from contextlib import closing
 from pathlib import Path
+from statistics import fmean
 
 import msgspec
 
 from jetgauge import __version__
 from jetgauge.model.modules import MODE_HEADER
+from jetgauge.model.reading import GLANCE_SECONDS
 from jetgauge.sources.kernel import KernelReader
 from jetgauge.sources.kernel.cpu import STAT
-from jetgauge.sources.kernel.gpu import CLIENT_ROW, CLIENTS, INDEX, TOTAL_ROW, LoadProbe
+from jetgauge.sources.kernel.gpu import CLIENT_ROW, CLIENTS, INDEX, LOAD_WINDOW_SECONDS, TOTAL_ROW, LoadProbe
 from jetgauge.sources.kernel.identity import NVPMODEL_CONF
 from jetgauge.sources.source import CONTAINER_ID
 from jetgauge.sources.tree import FORMAT, MAX_CAPTURE_BYTES, VERSION, Capture, Tree, open_tree
@@ -46,6 +49,16 @@ class _RecordingTree(Tree):
         return names
 
 
+def _note_load(tree: _RecordingTree, device: str, railgate_allowed: bool) -> None:
+    """As a mean: by one sample, a paced job would pass for an idle or a saturated GPU."""
+    probe, ratios, until = LoadProbe(tree), [], time.monotonic() + GLANCE_SECONDS
+    while (now := time.monotonic()) < until:
+        ratios += [each for each in probe.read(device, railgate_allowed, now).values() if each is not None]
+        time.sleep(0.75 * LOAD_WINDOW_SECONDS)
+    if ratios and f"{device}/load" in tree.files:
+        tree.files[f"{device}/load"] = str(round(1000 * fmean(ratios)))
+
+
 def take_capture(root: Path) -> bytes:
     with closing(WatchedTree(open_tree(root))) as watched:
         tree = _RecordingTree(watched)
@@ -55,7 +68,7 @@ def take_capture(root: Path) -> bytes:
             reader = KernelReader(tree)
             gpu, files = reader.read().gpus.get(INDEX), reader.gpu.files
             if gpu and files and files.device:
-                LoadProbe(tree).read(files.device, bool(gpu.railgate_allowed), now=0.0)
+                _note_load(tree, files.device, bool(gpu.railgate_allowed))
 
         watched.run(read_everything)
     if not tree.files:

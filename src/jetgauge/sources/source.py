@@ -31,7 +31,7 @@ class Source(ABC):
     `read` from one thread and `read_load` from another. Either may block; the values then expire.
     """
 
-    samples_load = False  # whether `read_load` is worth calling about ten times a second
+    load_window_seconds: float | None = None  # the time that `read_load` covers, if the source has it
 
     @abstractmethod
     def read(self) -> Reading:

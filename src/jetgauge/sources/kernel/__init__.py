@@ -9,7 +9,14 @@ from typing import Mapping
 from jetgauge.model.reading import Reading
 from jetgauge.sources.kernel.cpu import Cpus
 from jetgauge.sources.kernel.engines import Engines
-from jetgauge.sources.kernel.gpu import GpuMemory, IntegratedGpu, LoadProbe, find_gpu, find_soc
+from jetgauge.sources.kernel.gpu import (
+    LOAD_WINDOW_SECONDS,
+    GpuMemory,
+    IntegratedGpu,
+    LoadProbe,
+    find_gpu,
+    find_soc,
+)
 from jetgauge.sources.kernel.identity import Identity, read_l4t
 from jetgauge.sources.kernel.memory import MemoryController, Ram
 from jetgauge.sources.kernel.power import Power
@@ -108,7 +115,7 @@ class KernelSource(Source):
             time.sleep(_FIRST_CPU_SAMPLE_SECONDS)
         reading = self._tree.run(self._reader.read)
         files = self._reader.gpu.files
-        self.samples_load = bool(files and files.device)
+        self.load_window_seconds = LOAD_WINDOW_SECONDS if files and files.device else None
         if not (reading.cpus or reading.memory.total_bytes or reading.temperatures or self._gpu_answers()):
             raise SourceError(
                 f"Found no kernel files to read under {self._root}.",

@@ -31,9 +31,13 @@ _SOC_BY_NODE = {
 _ARCHITECTURES = {210: "Maxwell", 186: "Pascal", 194: "Volta", ORIN: "Ampere", THOR: "Blackwell"}
 _DEVICE_PARENTS = ("/sys/devices/platform/bus@0", "/sys/devices/platform", "/sys/devices")
 
+# What one read of `load` covers on Orin: a period of the firmware's. On earlier chips it is not known.
+LOAD_WINDOW_SECONDS = 0.0167
+
 # How long the load must be zero first. It varies, or the gap could hide the same part of every work cycle.
 IDLE_AFTER_SECONDS = (1.0, 2.0, 1.4, 2.4, 0.7, 1.7)
 HANDS_OFF_SECONDS = 0.7
+_MOST_DOUBT = 8  # times that patience
 
 # Not `maps` beside it, which lists every allocation while it holds a lock that CUDA needs.
 CLIENTS = "/sys/kernel/debug/nvmap/iovmm/clients"
@@ -107,29 +111,36 @@ class LoadProbe:
     Each read of `load` restarts the driver's 500 ms idle timer, after which it would switch the GPU off.
     Where that rail-gating is allowed, an idle GPU is therefore left alone for longer than the timer runs.
     Once it is off, `is_railgated` says so at no cost, and shows when work wakes it.
+
+    Light, paced work also reads 0 many times in a row. If the GPU stays on while it is left alone, that is
+    what it was, and the next run of zeros must be longer.
     """
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._patience = cycle(IDLE_AFTER_SECONDS)
+        self._doubt = 1
         self._was_busy = False
         self._idle_at: float | None = None
-        self._hands_off_until = float("-inf")
+        self._hands_off_until: float | None = None
 
     def read(self, device: str, railgate_allowed: bool, now: float) -> Mapping[str, float | None]:
         if railgate_allowed and not self._was_busy:
             if self._tree.text(f"{device}/is_railgated") == "yes":
-                self._idle_at, self._hands_off_until = None, now
+                self._idle_at, self._hands_off_until, self._doubt = None, None, 1
                 return {INDEX: 0.0}
-            if now < self._hands_off_until:
-                return {}
+            if self._hands_off_until is not None:
+                if now < self._hands_off_until:
+                    return {}
+                self._idle_at, self._hands_off_until = None, None
+                self._doubt = min(2 * self._doubt, _MOST_DOUBT)
         ratio = self._tree.number(f"{device}/load", 0, 1000, per_unit=1000)
         self._was_busy = bool(ratio)
         if ratio:
             self._idle_at = None
         elif self._idle_at is None:
-            self._idle_at = now + next(self._patience)
-        elif now >= self._idle_at:
+            self._idle_at = now + self._doubt * next(self._patience)
+        elif railgate_allowed and now >= self._idle_at:
             self._hands_off_until = now + HANDS_OFF_SECONDS
         return {INDEX: ratio}
 

@@ -23,7 +23,7 @@ _ORIN = "NVML lists this Jetson's GPU but has no figures for it.", "Use `--sourc
 
 
 class NvmlSource(Source):
-    samples_load = True
+    load_window_seconds = 1 / 6  # the shortest: it is up to 1 s on some cards
 
     def __init__(self, root: Path, *, times_energy: bool = False) -> None:
         """With `times_energy`, a thread notes the moment at which each step of an energy counter comes."""

@@ -15,7 +15,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from jetgauge.model import quantities as q
-from jetgauge.model.gauges import busy_share
+from jetgauge.model.gauges import shown_share
 from jetgauge.model.metrics import BY_SHORT_NAME, PREFIX
 from jetgauge.sources.remote import RemoteSource
 from jetgauge.support.errors import JetgaugeError
@@ -113,7 +113,7 @@ def _poll_exporter(source: RemoteSource, interval_seconds: float) -> Poller:
             if values := [value for _, value in BY_SHORT_NAME[metric].samples(reading)]:
                 row.figures[metric] = q.COMBINE[reducer](values)
         earlier = recent.earlier.gpus if recent.earlier else {}
-        shares = [busy_share(gpu, earlier.get(index)) for index, gpu in reading.gpus.items()]
+        shares = [shown_share(gpu, earlier.get(index)) for index, gpu in reading.gpus.items()]
         if known := [share for share in shares if share is not None]:
             row.figures[BUSY] = fmean(known)
         if recent.earlier and len(reading.gpus) == 1:
