@@ -23,7 +23,7 @@ class Kind(NamedTuple):
 
 
 def _product(precision: str, description: str, capability: int, unit: str = FLOP) -> Kind:
-    return Kind(f"matmul-{precision}", description, "products:Square", unit, precision, capability, 0.35)
+    return Kind(f"matmul-{precision}", description, "products:Square", unit, precision, capability, 0.25)
 
 
 # fmt: off
@@ -39,7 +39,7 @@ _KINDS = (
     Kind("copy", "Streams one array into another.", "streams:Copy", demo_memory_ratio=0.85),
     Kind("triad", "Streams a = b + s * c.", "streams:Triad", FLOP, "fp32", 53, 0.85),
     Kind("prefill", "Like an LLM reading a prompt: fp16 weights times many tokens.",
-         "products:Prefill", FLOP, "fp16", 53, 0.35),
+         "products:Prefill", FLOP, "fp16", 53, 0.25),
     Kind("decode", "Like an LLM writing: all the fp16 weights times one token.",
          "products:Decode", FLOP, "fp16", 53, 0.85),
     Kind("burn", "Tensor cores and memory together: streamed fp16 weights times a batch of tokens.",

@@ -90,7 +90,7 @@ class Demand:
         self._root, self._descriptor = root, descriptor
 
     def set(self, gpu_ratio: float, memory_ratio: float = 0.0) -> None:
-        """Ask for this share of the GPU's time, and this share of the rated memory bandwidth."""
+        """Ask for this share of the GPU's time, and this share of the bandwidth that its governor gives."""
         with writing_in(self._root):
             os.pwrite(self._descriptor, _RATIOS.pack(gpu_ratio, memory_ratio, os.getpid()), 0)
 

@@ -12,6 +12,7 @@ from jetgauge.sources.simulated.model import (
     GPU_STEPS_HERTZ,
     MEMORY_STEPS_HERTZ,
     POWER_LAG_SECONDS,
+    WORKING_MEMORY_HERTZ,
     OrinNano,
 )
 
@@ -122,7 +123,7 @@ def changing_files(board: OrinNano) -> Files:
         f"{_DEVFREQ}/cur_freq": board.gpu_hertz,
         f"{_BPMP}/clk/emc/rate": board.memory_hertz,
         f"{_BPMP}/actmon/mc_all_avg_activity": round(
-            round(board.traffic_ratio, 4) * MEMORY_STEPS_HERTZ[-1] * 0.020
+            round(board.traffic_ratio, 4) * WORKING_MEMORY_HERTZ * 0.020
         ),
         f"{_CPUS}/cpufreq/policy0/scaling_cur_freq": CPU_KILOHERTZ[board.working],
         f"{_FAN}/pwm1": round(board.fan_ratio * 255),
