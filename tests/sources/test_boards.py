@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 from pytest import approx  # noqa: PT013
 
+from jetgauge.model.modules import identify
 from jetgauge.model.reading import Engine, Fan, Process, Rail, Temperature
-from support.boards import BOARDS, build, read
+from jetgauge.sources.simulated.layout import write_files
+from support.boards import BOARDS, build, parts, read
 
 MHZ, KIB = 1e6, 1024
 every_board = pytest.mark.parametrize("board", BOARDS)
@@ -49,7 +51,7 @@ EMC = {  # MHz now, ceiling, rated; share in use; GB/s = share x MHz x 2 transfe
     "orin-nx": (3199, 3199, 3199, 31_990_000 / (3199e6 * 0.020), 0.5 * 102.368),
     "agx-orin": (3199, 3199, 3199, 959.7 / 3199, 0.3 * 204.736),
     "agx-orin-jetpack5": (3199, 3199, 3199, 31.99 / 3199, 0.01 * 204.736),
-    "thor": (2750, 4266, 4266, None, None),  # the scale of its counter is not known
+    "thor": (2750, 4266, 4266, 0.6, 0.6 * 176),
 }
 _AGX_ORIN_RAILS = {"VDD_GPU_SOC": 16, "VDD_CPU_CV": 3.2, "VIN_SYS_5V0": 6, "VDDQ_VDD2_1V8AO": 1}
 WATTS = {  # total, and by rail
@@ -217,8 +219,27 @@ def test_an_ordinary_user_gets_the_core_figures_and_no_false_zeros(tmp_path, boa
     assert reading.board_power_watts == (None if jetpack_4 else approx(WATTS[board][0]))
     assert reading.memory.clock.hertz == (2750 * MHZ if board == "thor" else None)
     assert reading.memory.bandwidth_ratio is reading.gpus["0"].memory_used_bytes is None
+    before_jetpack_6 = IDENTITY[board][1] < "36"
+    assert reading.memory.bandwidth_bytes_per_second == (
+        approx(EMC[board][4] * 1e9, abs=1e6) if before_jetpack_6 else None
+    )
     assert not reading.engines
     assert not reading.processes
+
+
+@pytest.mark.parametrize(("as_root", "mhz"), [(False, 2133), (True, 3199)])
+def test_orins_bwmgr_gives_anyone_the_memory_clock_and_root_still_hears_the_firmware(tmp_path, as_root, mhz):
+    root = build("orin-nx", tmp_path, as_root=as_root)
+    steps = [204_000_000, 2_133_000_000, 3_199_000_000]
+    write_files(root, parts.devfreq("/sys/devices/platform/bwmgr", "bwmgr", steps[1], steps[2], steps))
+    memory = read(root).memory
+    assert (memory.clock.hertz, memory.clock.max_hertz) == (mhz * MHZ, 3199 * MHZ)
+    assert memory.bandwidth_ratio == (0.5 if as_root else None)
+
+
+@pytest.mark.parametrize("name", ["nvidia,p2371-2180", "nvidia,jetson-cv"])
+def test_a_tx1_is_known_by_either_name(name):
+    assert identify([name, "nvidia,tegra210"]).name == "Jetson TX1"
 
 
 _AS_NOBODY = """

@@ -8,6 +8,7 @@ import pytest
 
 from jetgauge.model.reading import Clock, Gpu, Process, Temperature
 from jetgauge.sources.nvml import NvmlSource
+from jetgauge.sources.simulated.layout import write_files
 from jetgauge.sources.source import MAX_PROCESSES, SourceAbsentError, SourceError
 from support import nvml
 from support.exporter import serving
@@ -48,6 +49,19 @@ def test_two_cards_are_served_in_base_units():
     busy, observed = (metrics[f"gpu_{name}_seconds_total{{gpu=0}}"] for name in ("busy", "observed"))
     assert busy / observed == pytest.approx(0.87)
     assert not [name for name in metrics if name.startswith("fan")]
+
+
+def test_a_suspended_gpu_is_idle_and_nvml_is_not_asked(machine, tmp_path):
+    status = "/sys/bus/pci/devices/0000:01:00.0/power/runtime_status"
+    source, library = machine(thor(PciInfo_v3={"domain": 0, "bus": 1, "device": 0}))
+    write_files(tmp_path, {status: "active"})
+    assert source.read().gpus["0"].utilization_ratio == 0.4
+    write_files(tmp_path, {status: "suspended"})
+    library.calls.clear()
+    assert (source.read().gpus["0"].utilization_ratio, source.read_load()) == (0, {"0": 0})
+    assert not library.calls
+    write_files(tmp_path, {status: "active"})
+    assert source.read_load() == {"0": 0.4}
 
 
 def test_thor_has_load_and_processes_but_no_memory_of_its_own(machine, tmp_path):

@@ -34,7 +34,7 @@ class Module(NamedTuple):
 _AGX_XAVIER_PARTS = ("p2888-0001", "p2888-0003", "p2888-0004", "p2888-0005")
 MODULES = (
     Module("Jetson Nano", ("p3448", "p3450", "jetson-nano"), 53, 128, 64, 921.6, 1600),
-    Module("Jetson TX1", ("p2180", "jetson-tx1"), 53, 256, 64, 998, 1600),
+    Module("Jetson TX1", ("p2180", "p2371-2180", "jetson-tx1", "jetson-cv"), 53, 256, 64, 998, 1600),
     Module("Jetson TX2", ("p3310",), 62, 256, 128, 1300, 1866),
     Module("Jetson TX2 NX", ("p3636",), 62, 256, 128, 1300, 1600),
     Module("Jetson TX2 4GB", ("p3489-0888",), 62, 256, 128, 1300, 1600),
@@ -59,6 +59,11 @@ def identify(compatible: Iterable[str]) -> Module | None:
 
 def module_named(name: str | None) -> Module | None:
     return next((module for module in MODULES if module.name == name), None)
+
+
+def is_thor(board: Board) -> bool:
+    module = module_named(board.module)
+    return "nvidia,tegra264" in board.compatible or bool(module and module.compute_capability >= 110)
 
 
 # The rails that add up to a module's whole draw. Any other rail is fed by one of these.

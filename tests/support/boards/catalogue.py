@@ -241,7 +241,7 @@ _THOR = {
     **p.cpus(14, 972_000, 972_000, 2_601_000, 2_601_000, cluster=2),
     **p.ram(128_790_000),
     **p.nvmap(cuda_kib=0),
-    f"{p.BPMP}/actmon/mc_all_avg_activity": 9_000_000,
+    f"{p.BPMP}/actmon/mc_all_avg_activity": 33_000_000,
     f"{p.DEBUG}/tegra-host1x/actmon/vic/module0/usage": 120,
     **p.thermal(
         {"tj-thermal": 63_000, "gpu-thermal": 62_906, "cpu-thermal": 58_000, "soc012-thermal": 57_000},

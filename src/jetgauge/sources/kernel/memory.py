@@ -7,7 +7,7 @@ import re
 
 from jetgauge.model.modules import identify
 from jetgauge.model.reading import Clock, Reading
-from jetgauge.sources.kernel.gpu import INDEX, ORIN, THOR, find_soc
+from jetgauge.sources.kernel.gpu import INDEX, ORIN, find_soc
 from jetgauge.sources.kernel.identity import read_compatible
 from jetgauge.sources.kernel.subsystem import (
     DEVFREQ,
@@ -24,7 +24,7 @@ _PAGE_BYTES: int = os.sysconf("SC_PAGE_SIZE")
 
 _DEBUG = "/sys/kernel/debug"
 _BPMP = f"{_DEBUG}/bpmp/debug"
-_BWMGR = f"{DEVFREQ}/bwmgr"  # Thor
+_BWMGR = f"{DEVFREQ}/bwmgr"  # Thor, and Orin from JetPack 7.2
 # The clock, its floor and its top: from TX2 on, and on Nano.
 _CLOCK_FILES = (
     (f"{_BPMP}/clk/emc/rate", f"{_BPMP}/clk/emc/min_rate", f"{_BPMP}/clk/emc/max_rate"),
@@ -37,8 +37,8 @@ _CLOCK_FILES = (
 _CAP_FILES = ("/sys/kernel/nvpmodel_clk_cap/emc", "/sys/kernel/nvpmodel_emc_cap/emc_iso_cap")
 # Each file counts busy cycles over so many seconds. The first two are in kHz.
 _ACTIVITY_FILES = {"/sys/kernel/actmon_avg_activity/mc_all": 0.001, f"{_DEBUG}/cactmon/mc_all": 0.001}
-# Orin's period is inferred from owners' measurements of known traffic. Thor's is not known at all.
-_ORIN_ACTIVITY_FILES = {**_ACTIVITY_FILES, f"{_BPMP}/actmon/mc_all_avg_activity": 0.020}
+# From Orin on. The period is inferred from owners' measurements of known traffic, on both Orin and Thor.
+_LATER_ACTIVITY_FILES = {**_ACTIVITY_FILES, f"{_BPMP}/actmon/mc_all_avg_activity": 0.020}
 _MAX_CREDIBLE_RATIO = 1.05  # the average lags, and so overshoots while the clock steps down
 
 
@@ -75,38 +75,40 @@ def _remainder(sizes: dict[str, int], whole: str, *parts: str) -> int | None:
 class MemoryController(Subsystem):
     def discover(self) -> None:
         tree = self.tree
-        soc, module = find_soc(tree), identify(read_compatible(tree))
-        self._rated_hertz = module.memory_mhz * 1e6 if module else None
+        self._module = identify(read_compatible(tree))
         self._has_devfreq = "bwmgr" in tree.names(DEVFREQ)
-        self._rate_file, self._min_hertz, self._top_hertz = None, None, None
+        files = next((each for each in _CLOCK_FILES if self._hertz(each[0])), None)
+        self._rate_file = files[0] if files else None
+        self._min_hertz = self._hertz(files[1]) if files else None
+        self._top_hertz = self._hertz(files[2]) if files else None
         if self._has_devfreq:
-            self._top_hertz = max(clock_steps(tree, _BWMGR), default=None)
-        else:
-            for rate, floor, top in _CLOCK_FILES:
-                if self._hertz(rate):
-                    self._rate_file, self._min_hertz, self._top_hertz = (
-                        rate,
-                        self._hertz(floor),
-                        self._hertz(top),
-                    )
-                    break
+            self._top_hertz = max(clock_steps(tree, _BWMGR), default=self._top_hertz)
         self._cap_file = next((path for path in _CAP_FILES if tree.text(path)), None)
-        candidates = {} if soc == THOR else _ORIN_ACTIVITY_FILES if soc == ORIN else _ACTIVITY_FILES
+        candidates = _LATER_ACTIVITY_FILES if (find_soc(tree) or 0) >= ORIN else _ACTIVITY_FILES
         self._activity = next((item for item in candidates.items() if tree.text(item[0])), None)
 
     def read(self, reading: Reading) -> None:
+        memory, module = reading.memory, self._module
+        memory.clock = clock = self._read_clock()
+        if clock.hertz:
+            memory.bandwidth_ratio = self._busy_ratio(clock.hertz)
+        elif module and (of_rated := self._busy_ratio(module.memory_mhz * 1e6)) is not None:
+            # Up to JetPack 5 anyone may count the busy cycles, though only root sees the clock.
+            memory.bandwidth_bytes_per_second = round(of_rated * module.bandwidth_bytes_per_second(), -6)
+
+    def _read_clock(self) -> Clock:
         if self._has_devfreq:
             clock = read_clock(self.tree, _BWMGR, self._top_hertz)
         else:
-            hertz = self._hertz(self._rate_file) if self._rate_file else None
-            clock = Clock(hertz, self._min_hertz, self._top_hertz, self._top_hertz)
+            clock = Clock(None, self._min_hertz, self._top_hertz, self._top_hertz)
+        if self._rate_file:  # the firmware's word comes first, since jetson_clocks goes around devfreq
+            clock.hertz = self._hertz(self._rate_file) or clock.hertz
         cap = self._hertz(self._cap_file) if self._cap_file else None
         if cap and clock.max_hertz:
             clock.max_hertz = min(cap, clock.max_hertz)
-        elif cap and self._rated_hertz and cap <= self._rated_hertz * 1.01:  # a higher one means no cap
+        elif cap and self._module and cap <= self._module.memory_mhz * 1.01e6:  # a higher one means no cap
             clock.max_hertz = cap
-        reading.memory.clock = clock
-        reading.memory.bandwidth_ratio = self._busy_ratio(clock.hertz) if clock.hertz else None
+        return clock
 
     def _hertz(self, path: str) -> float | None:
         return self.tree.number(path, MIN_HERTZ, MAX_HERTZ)

@@ -58,16 +58,29 @@ class Device:
     def __init__(self, index: str, handle: Any, tree: Tree, *, times_energy: bool = False) -> None:
         self.index, self._handle, self._tree = index, handle, tree
         self._sensor = ""  # until the GPU first answers
+        pci = self._ask(pynvml.nvmlDeviceGetPciInfo)
+        self._address = pci_address(pci.domain, pci.bus, pci.device) if pci else None
         self._activity: Activity | None = None
         self._energy = EnergyCounter(handle, timed=times_energy)
 
     def load(self) -> float | None:
         """The busy share over the driver's own window of 1/6 to 1 s, which sampling at 10 Hz covers fully."""
+        if self._is_suspended():
+            return 0.0
         rates = self._ask(pynvml.nvmlDeviceGetUtilizationRates)
         return _ratio(rates and rates.gpu)
 
     def add_to(self, reading: Reading) -> None:
         """Add nothing if the GPU answers nothing, as when it has fallen off the bus."""
+        if self._is_suspended():
+            reading.gpus[self.index] = Gpu(
+                name=self._name,
+                address=self._address,
+                integrated=self._integrated,
+                utilization_ratio=0.0,
+                clock=Clock(max_hertz=self._max_hertz),
+            )
+            return
         rates = self._ask(pynvml.nvmlDeviceGetUtilizationRates)
         hertz = self._positive(1e6, pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM)
         celsius = self._positive(1.0, pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU)
@@ -109,6 +122,11 @@ class Device:
         if self._activity:
             ask(self._activity.close)
 
+    def _is_suspended(self) -> bool:
+        """Thor's GPU, or a laptop's, powers down when idle. Any call of NVML's could wake it."""
+        path = f"/sys/bus/pci/devices/{self._address}/power/runtime_status"
+        return bool(self._sensor and self._address) and self._tree.text(path) == "suspended"
+
     def _ask(self, call: Callable[..., Any], *arguments: Any) -> Any:
         return ask(call, self._handle, *arguments)
 
@@ -119,8 +137,6 @@ class Device:
 
     def _learn_constants(self) -> None:
         self._name: str | None = self._ask(pynvml.nvmlDeviceGetName)
-        pci = self._ask(pynvml.nvmlDeviceGetPciInfo)
-        self._address = pci_address(pci.domain, pci.bus, pci.device) if pci else None
         self._integrated = self._shares_system_memory()
         self._sensor = "gpu" if self._integrated else f"gpu{self.index}"
         self._max_hertz = self._positive(1e6, pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_SM)
