@@ -5,9 +5,12 @@ import os
 
 import pytest
 
+from jetgauge.diagnosis.doctor import UnderLoad
+from jetgauge.diagnosis.doctor.speed import speed_findings
 from jetgauge.runs.doctor import examine
+from jetgauge.sampling.sampler import Sampler
 from jetgauge.sources.simulated.layout import write_files
-from support.boards import BOARDS, build, parts, remove
+from support.boards import BOARDS, build, parts, put, read, remove
 from support.processes import jetgauge
 
 MHZ = 1_000_000
@@ -15,6 +18,11 @@ GPU = "/sys/devices/platform/bus@0/17000000.gpu"
 DEVFREQ = f"{GPU}/devfreq/17000000.gpu"
 EMC_CAP = "/sys/kernel/nvpmodel_clk_cap/emc"
 SUPER_MODES = ["15W", "25W", "MAXN_SUPER"]
+
+
+@pytest.fixture(autouse=True)
+def _loads_that_stand_still_need_no_watching(monkeypatch):
+    monkeypatch.setattr(Sampler, "wait_for_load", lambda *_: None)
 
 
 def gpu_at(mhz, top=1020):
@@ -26,8 +34,8 @@ def cpus_at(mhz, offline=()):
     return parts.cpus(6, mhz * 1000, mhz * 1000, mhz * 1000, 1_728_000, offline)
 
 
-def device_tree(*compatible):
-    return parts.identity("NVIDIA Jetson", [*compatible, "tegra234"], "36.4.3")
+def device_tree(*compatible, l4t="36.4.3"):
+    return parts.identity("NVIDIA Jetson", [*compatible, "tegra234"], l4t)
 
 
 HEALTHY = {
@@ -77,6 +85,14 @@ CASES = {
         {**device_tree("p3768-0000+p3767-0005"), **BEFORE_SUPER},
         {"not-flashed-for-super": "jetson-orin-nano-devkit-super"},
     ),
+    "JetPack 5 has no Super to flash": (
+        {**device_tree("p3768-0000+p3767-0005", l4t="35.4.1"), **BEFORE_SUPER},
+        {"not-flashed-for-super": "Flashing this release again is no fix"},
+    ),
+    "an Orin NX's carrier may not supply Super": (
+        {**device_tree("p3768-0000+p3767-0000"), **BEFORE_SUPER},
+        {"not-flashed-for-super": "Ask the carrier's maker"},
+    ),
     "wrong nvpmodel file": (
         {**parts.power_modes(["15W", "7W"], 0), **AT_15W},
         {"wrong-power-mode-file": "/etc/nvpmodel/nvpmodel_p3767_0003_super.conf"},
@@ -121,7 +137,7 @@ CASES = {
         {**UNPINNED, **SATURATED, f"{DEVFREQ}/cur_freq": 510 * MHZ},
         {"clocks-not-pinned": "ran at 510 of 1020 MHz"},
     ),
-    "over-current": (parts.overcurrent(0, 0, 41), {"over-current": "oc3 41"}),
+    "over-current": (parts.overcurrent(0, 3, 41), {"over-current": "oc2 3, oc3 41"}),
     "past the trip point": (heat(100), {"thermal-throttling": "100.0 C"}),
     "heat explains the low ceilings": (
         {**heat(97, state=3), **gpu_at(612), **cpus_at(1344)},
@@ -191,11 +207,28 @@ EXPECTED = {
     "xavier-nx": {"slow-power-mode", "clocks-not-pinned"},
     "agx-xavier": {"clocks-not-pinned"},
     "orin-nano": {"slow-power-mode", "clocks-not-pinned"},
-    "orin-nx": {"not-flashed-for-super", "over-current"},
+    "orin-nx": {"not-flashed-for-super"},
     "agx-orin": {"clocks-not-pinned", "over-current"},
     "agx-orin-jetpack5": {"clocks-not-pinned"},
     "thor": {"slow-power-mode", "clocks-not-pinned", "gpu-utilization-missing"},
 }
+
+
+@pytest.mark.parametrize(("board", "words"), [("orin-nano", "brief spikes"), ("thor", "GPU's own limit")])
+def test_the_third_alarm_does_not_blame_the_supply(tmp_path, board, words):
+    root = build(board, tmp_path)
+    write_files(root, parts.overcurrent(0, 0, 41))
+    at_rest = examine("kernel", root, demo=False, load=False, tell=print)
+    assert "over-current" not in [finding.id for finding in at_rest.findings]
+    assert words in at_rest.notes[0]
+    loaded = speed_findings(read(root), UnderLoad(overcurrent_events=5))[-1]
+    assert (loaded.id, words in loaded.fix, "recommended" in loaded.fix) == ("over-current", True, False)
+
+
+def test_thors_gpu_has_no_clock_while_it_is_off(tmp_path):
+    root = build("thor", tmp_path)
+    put(root, "/sys/class/devfreq/gpu-gpc-0/cur_freq", 0)
+    assert {finding.id for finding in findings_of(root)} == EXPECTED["thor"]
 
 
 @pytest.mark.parametrize("board", EXPECTED)

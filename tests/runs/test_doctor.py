@@ -147,7 +147,9 @@ def test_an_exporter_without_the_memory_figure_is_not_told_to_start(tmp_path):
 def test_the_clocks_of_the_simulated_board_under_load(tmp_path):
     environment = {**os.environ, "JETGAUGE_DEMO_ROOT": str(tmp_path / "board")}
     result = json.loads(jetgauge("doctor", "--demo", "--load", "--json", env=environment).stdout)
-    assert (result["under_load"]["gpu_hertz"], result["under_load"]["memory_hertz"]) == (1020e6, 3199e6)
+    assert (result["under_load"]["gpu_hertz"], result["under_load"]["memory_hertz"]) == (1020e6, 2133e6)
+    pairs = [(check["reference"], check["agrees"]) for check in result["checks"]]
+    assert pairs == [(40, True), (100, True), (61.4, True)]  # 90% of 128 bits at 2133 MHz
     assert ([finding["id"] for finding in result["findings"]], result["simulated"]) == (
         ["clocks-not-pinned"],
         True,

@@ -68,6 +68,9 @@ class EmulatedDevice:
     def memory(self):
         return self._free_bytes - self.allocated_bytes, 2 << 30
 
+    def peak_bytes_per_second(self):
+        return None if self.integrated else 3352e9
+
     def allocate(self, size):
         array = np.full(size + _FENCE, 0xFF, np.uint8)  # NaNs, in every float format
         buffer = Buffer(array.ctypes.data, size)

@@ -16,7 +16,7 @@ _DEFAULT_OUTPUT = Path("jetgauge-capture.json")
 
 @click.command("doctor")
 @click.option(
-    "--load", is_flag=True, help="Also load the GPU and memory for 10 s, and check the clocks then."
+    "--load", is_flag=True, help="Also load the GPU and memory for 18 s, to check the clocks and the figures."
 )
 @options.json_option
 @options.source_option

@@ -10,19 +10,22 @@ from pathlib import Path
 from typing import Callable, Iterator
 
 import msgspec
-import numpy as np
 
-from jetgauge.diagnosis.doctor import Access, Finding, UnderLoad, jetpack_finding, runtime_finding
-from jetgauge.diagnosis.doctor.missing import hardware_notes, missing_findings
-from jetgauge.diagnosis.doctor.speed import speed_findings
+from jetgauge import __version__
+from jetgauge.diagnosis.doctor import (
+    Access,
+    Check,
+    Finding,
+    UnderLoad,
+    check_findings,
+    jetpack_finding,
+    runtime_finding,
+)
+from jetgauge.diagnosis.doctor.missing import missing_findings
+from jetgauge.diagnosis.doctor.speed import speed_findings, speed_notes
 from jetgauge.loadgen.gpu.cuda import Device
-from jetgauge.loadgen.profile import Profile, load_profile
-from jetgauge.loadgen.runner import open_load
-from jetgauge.model import quantities as q
-from jetgauge.model.quantities import Quantity
 from jetgauge.model.reading import Clock, Reading
-from jetgauge.model.trace import Trace
-from jetgauge.runs.load import run_load
+from jetgauge.runs.self_check import PROFILE, SAMPLE_SECONDS, SelfCheck, check_under_load
 from jetgauge.sampling.choice import is_url
 from jetgauge.sampling.sampler import Sampler, open_sampler
 from jetgauge.sources.kernel.identity import NVPMODEL_CONF
@@ -31,8 +34,6 @@ from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import joined, printable
 from jetgauge.support.units import MEGAHERTZ, scaled
 
-SAMPLE_SECONDS = 0.25
-_LOAD_SECONDS = 5.0  # of each kind; the clocks take a second or two to rise
 _SETTING = re.compile(r"""^[ \t]*(?:export[ \t]+)?JETPACK[ \t]*[=:][ \t]*["']?([^\s"'#]*)""", re.MULTILINE)
 
 
@@ -42,7 +43,9 @@ class Examination(msgspec.Struct):
     facts: dict[str, str]  # what was checked, in words
     findings: list[Finding]
     under_load: UnderLoad | None
+    checks: list[Check]
     notes: list[str]
+    written_by: str = f"jetgauge {__version__}"
 
 
 def examine(source: str, root: Path, *, demo: bool, load: bool, tell: Callable[[str], None]) -> Examination:
@@ -50,27 +53,32 @@ def examine(source: str, root: Path, *, demo: bool, load: bool, tell: Callable[[
     interval = SAMPLE_SECONDS if load else 1.0
     with open_sampler(source, root, interval_seconds=interval, demo=demo, keep_trying=True) as sampler:
         sampler.wait_for_first_reading()
+        sampler.wait_for_load()
         reading = sampler.latest()
         if not local and not reading.is_fresh:
             raise JetgaugeError(" ".join(health.message for health in reading.sources.values()))
-        notes = hardware_notes(reading)
+        notes: list[str] = []
         setup = _setup_findings(reading, notes) if local else []
-        under_load = None
+        checked = None
         if load and reading.gpus and not any(finding.id == "cuda-unusable" for finding in setup):
-            tell("Loading the GPU, and then the memory, for about 10 s.")
-            under_load = _under_load(sampler, demo, setup)
+            tell(f"Loading the GPU, and then the memory, for about {PROFILE.seconds:.0f} s.")
+            tegrastats = shutil.which("tegrastats") if local and reading.is_jetson else None
+            checked = _self_check(sampler, demo, tegrastats, setup)
             reading = sampler.latest()
+    under_load, checks = (checked.seen, checked.checks) if checked else (None, [])
+    notes += [*speed_notes(reading, under_load), *(checked.notes if checked else ())]
     if not local:
         notes.append(
             "CUDA, Docker and compose's settings are checked only on a real board, by running doctor there."
         )
     if load and under_load is None:
-        notes.append("No load could run, so the clocks under load were not checked.")
+        notes.append("No load could run, so neither the clocks under load nor the figures were checked.")
     access, nvpmodel_conf = _from_files(source, root, local)
     findings = [
         *speed_findings(reading, under_load, nvpmodel_conf),
         *missing_findings(reading, access),
         *setup,
+        *check_findings(checks),
     ]
     return Examination(
         platform=printable(reading.platform),
@@ -78,6 +86,7 @@ def examine(source: str, root: Path, *, demo: bool, load: bool, tell: Callable[[
         facts={name: printable(text) for name, text in _facts(reading, under_load) if text},
         findings=[Finding(*map(printable, msgspec.structs.astuple(finding))) for finding in findings],
         under_load=under_load,
+        checks=checks,
         notes=notes,
     )
 
@@ -109,14 +118,16 @@ def _setup_findings(reading: Reading, notes: list[str]) -> list[Finding]:
     return [finding for finding in found if finding]
 
 
-def _under_load(sampler: Sampler, demo: bool, findings: list[Finding]) -> UnderLoad | None:
+def _self_check(
+    sampler: Sampler, demo: bool, tegrastats: str | None, findings: list[Finding]
+) -> SelfCheck | None:
     try:
-        under_load, failures = probe_under_load(sampler, demo=demo)
+        checked = check_under_load(sampler, demo=demo, tegrastats=tegrastats)
     except JetgaugeError as error:
         findings.append(Finding.of("load-failed", error.cause, error.fix))
         return None
-    findings += failures
-    return under_load
+    findings += checked.failures
+    return checked
 
 
 def _facts(reading: Reading, load: UnderLoad | None) -> Iterator[tuple[str, str | None]]:
@@ -184,30 +195,3 @@ def probe_jetpack_setting(l4t: str, folder: Path) -> Finding | None:
         evidence = f"Cannot read {folder / '.env'}: {error.strerror}."
         return Finding("wrong-jetpack-setting", evidence, "Make it a file that you can read.")
     return jetpack_finding(l4t, os.environ.get("JETPACK", written[-1] if written else None))
-
-
-def probe_under_load(sampler: Sampler, *, demo: bool) -> tuple[UnderLoad, list[Finding]]:
-    """Keep the GPU busy, and then the memory. The findings are the load's own failures."""
-    phases = [load_profile(name).lasting(_LOAD_SECONDS).phases[0] for name in ("compute", "memory")]
-    with open_load(Profile(name="doctor", phases=phases), sampler, demo=demo) as load:
-        run, result = run_load(load, sampler, interval_seconds=SAMPLE_SECONDS)
-    trace = run.trace
-    seen = UnderLoad(
-        gpu=load.gpu,
-        gpu_hertz=_settled(trace, q.GPU_FREQUENCY, 0),
-        memory_hertz=_settled(trace, q.MEMORY_FREQUENCY, 1),
-        flops=next((phase.operations_per_second for phase in result.phases[:1]), None),
-        bytes_per_second=next((phase.bytes_per_second for phase in result.phases[1:]), None),
-        overcurrent_events=round(float(np.nansum(trace[q.OVERCURRENT_EVENTS]))),
-        throttled_by_heat=bool((trace[q.THERMAL_THROTTLED] > 0).any()),
-    )
-    return seen, [
-        Finding.of(f"load-{failure.reason}", failure.detail, failure.fix) for failure in result.failures
-    ]
-
-
-def _settled(trace: Trace, quantity: Quantity, phase: int) -> float | None:
-    """The median over the second half of a phase."""
-    values = trace[quantity][np.floor(trace.times / (_LOAD_SECONDS / 2)) == 2 * phase + 1]
-    known = values[np.isfinite(values)]
-    return float(np.median(known)) if len(known) else None

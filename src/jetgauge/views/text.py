@@ -212,6 +212,13 @@ def render_comparison(before: Run, after: Run) -> str:
 def render_examination(examination: Examination) -> str:
     facts = [f"{name + ':':15}{text}" for name, text in examination.facts.items()]
     blocks = ["\n".join([examination.platform, *facts])]
+    if examination.checks:
+        results = {True: "agrees", False: "DISAGREES", None: "not checked"}
+        rows = [
+            (each.figure, each.text(each.ours), each.text(each.reference), each.against, results[each.agrees])
+            for each in examination.checks
+        ]
+        blocks.append(table([("Self-check", "jetgauge", "Reference", "From", "Result"), *rows]))
     for finding in examination.findings:
         lines = [paragraph("Found", finding.evidence), paragraph("Fix", finding.fix)]
         blocks.append(finding.id + "\n" + textwrap.indent("\n".join(lines), "  "))

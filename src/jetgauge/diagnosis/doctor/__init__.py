@@ -1,12 +1,18 @@
-"""Doctor's rules: what they are given, what they find, and whether Docker's settings fit the machine."""
+"""Doctor's rules: what they are given, what they find, and whether figures and settings agree."""
 
 from __future__ import annotations
 
-from typing import Collection, NamedTuple
+from typing import Collection, NamedTuple, Sequence
 
 import msgspec
 
+from jetgauge.support.units import Unit
+
 REPORT_IT = "Run `jetgauge capture`, and report it with that file."
+_SEND_THE_CHECK = (
+    "Stop other programs on the GPU, and check again. If they still differ, do not trust that figure, and "
+    "report it with the files from `jetgauge doctor --load --json > doctor.json` and `jetgauge capture`."
+)
 
 DEFAULT_JETPACK = "6"
 # By the first L4T release that each fits: the values of JETPACK that choose the same images.
@@ -41,6 +47,61 @@ class UnderLoad(msgspec.Struct):
     bytes_per_second: float | None = None
     overcurrent_events: int = 0
     throttled_by_heat: bool = False
+
+
+class Check(msgspec.Struct):
+    """One of the board's figures, beside the same figure from elsewhere. The numbers are in `unit`."""
+
+    figure: str
+    key: str
+    against: str  # load: by the GPU's timers and the bytes moved. Or tegrastats
+    ours: float | None
+    reference: float | None
+    tolerance: float
+    unit: str
+    agrees: bool | None  # None where the board has no such figure
+
+    @classmethod
+    def of(
+        cls,
+        figure: str,
+        key: str,
+        against: str,
+        pair: tuple[float | None, float | None],
+        tolerance: float,
+        unit: Unit,
+        *,
+        was_reported: bool = False,
+    ) -> Check:
+        """From base units. A figure that `was_reported`, and is lost under load, has left its range."""
+        ours, reference = pair
+        if reference is None or (ours is None and not was_reported):
+            agrees = None
+        else:
+            agrees = ours is not None and abs(ours - reference) <= tolerance
+        ours, reference = (None if each is None else round(each * unit.scale, 1) for each in pair)
+        return cls(
+            figure, key, against, ours, reference, round(tolerance * unit.scale, 1), unit.symbol, agrees
+        )
+
+    def text(self, number: float | None) -> str:
+        return Unit(self.unit, 1, 1).label(number).replace(".0 ", " ") or "unknown"
+
+
+def check_findings(checks: Sequence[Check]) -> list[Finding]:
+    """One finding for each reference that disagrees."""
+    differences: dict[str, list[str]] = {}
+    for check in checks:
+        if check.agrees is False:
+            ours, theirs = check.text(check.ours), check.text(check.reference)
+            by = "the load itself" if check.against == "load" else check.against
+            differences.setdefault(check.against, []).append(
+                f"{check.figure}: {ours} by jetgauge, and {theirs} by {by}."
+            )
+    return [
+        Finding(f"disagrees-with-{against}", " ".join(sentences), _SEND_THE_CHECK)
+        for against, sentences in differences.items()
+    ]
 
 
 class Access(NamedTuple):

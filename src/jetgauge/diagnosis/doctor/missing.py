@@ -1,12 +1,11 @@
-"""Why a figure is missing. What the hardware cannot give is a note, and no finding."""
+"""Why a figure is missing."""
 
 from __future__ import annotations
 
 from jetgauge.diagnosis.doctor import REPORT_IT, Access, Finding
-from jetgauge.model.modules import module_named
+from jetgauge.model.modules import is_thor
 from jetgauge.model.reading import Gpu, Reading
 
-_THOR_CAPABILITY = 110
 _AS_ROOT = (
     "Run the exporter, which is root and shares these with every user: `docker compose up -d exporter`. "
     'For one command, use sudo, as in `sudo "$(command -v jetgauge)" top`.'
@@ -31,7 +30,7 @@ def missing_findings(reading: Reading, access: Access) -> list[Finding]:
             power = None
         found = [
             None if nvml_is_named else _utilization(reading, gpu),
-            _clock(gpu),
+            _clock(reading, gpu),
             bandwidth,
             power,
             _temperatures(reading),
@@ -41,22 +40,9 @@ def missing_findings(reading: Reading, access: Access) -> list[Finding]:
     return findings
 
 
-def hardware_notes(reading: Reading) -> list[str]:
-    if _is_thor(reading):
-        return ["Thor has no usable figure for memory bandwidth. `jetgauge bench` measures what it can do."]
-    return []
-
-
-def _is_thor(reading: Reading) -> bool:
-    module = module_named(reading.board.module)
-    return "nvidia,tegra264" in reading.board.compatible or bool(
-        module and module.compute_capability >= _THOR_CAPABILITY
-    )
-
-
 def _no_gpu(reading: Reading) -> Finding:
     if reading.is_jetson:
-        driver = "nvidia" if _is_thor(reading) else "nvgpu"
+        driver = "nvidia" if is_thor(reading.board) else "nvgpu"
         fix = (
             f"Load the driver with `sudo modprobe {driver}`, and see `sudo dmesg` if that fails. {_MOUNT_IT}"
         )
@@ -72,7 +58,7 @@ def _no_gpu(reading: Reading) -> Finding:
 def _utilization(reading: Reading, gpu: Gpu) -> Finding | None:
     if gpu.utilization_ratio is not None:
         return None
-    if _is_thor(reading):
+    if is_thor(reading.board):
         return Finding(
             "gpu-utilization-missing",
             "Thor tells its GPU's load only through NVML, which gave none.",
@@ -85,8 +71,9 @@ def _utilization(reading: Reading, gpu: Gpu) -> Finding | None:
     )
 
 
-def _clock(gpu: Gpu) -> Finding | None:
-    if gpu.clock.hertz is not None and gpu.clock.max_hertz is not None:
+def _clock(reading: Reading, gpu: Gpu) -> Finding | None:
+    is_off = is_thor(reading.board) and not gpu.utilization_ratio  # its clock then reads 0
+    if (gpu.clock.hertz is not None or is_off) and gpu.clock.max_hertz is not None:
         return None
     return Finding(
         "gpu-clock-missing",
@@ -96,24 +83,26 @@ def _clock(gpu: Gpu) -> Finding | None:
 
 
 def _root_only(reading: Reading, access: Access) -> Finding | None:
-    if reading.memory.bandwidth_ratio is not None or _is_thor(reading):
+    if reading.memory.bandwidth_ratio is not None:
         return None
+    has_traffic = reading.memory.bandwidth_bytes_per_second is not None
+    lacking = "The share of the memory bandwidth in use" if has_traffic else "Memory bandwidth"
+    lacking += " is unknown" if reading.memory.clock.hertz else ", like the memory clock, is unknown"
     if "exporter" in reading.sources and not access.debugfs_readable:
-        evidence = "Memory bandwidth is unknown, and the exporter does not have it either."
+        evidence = f"{lacking}, and the exporter does not have it either."
         fix = (
             "Run the exporter as root, with /sys/kernel/debug, as `docker compose up -d exporter` does. "
             'If it is, ask why on the board: `sudo "$(command -v jetgauge)" doctor`.'
         )
     elif access.debugfs_readable:
-        evidence = "Memory bandwidth is unknown: debugfs can be read, but has no usable activity counter."
+        evidence = f"{lacking}: debugfs can be read, but has no usable activity counter."
         fix = "On an Orin, load its driver: `sudo modprobe tegra_cactmon_mc_all`."
+        fix = REPORT_IT if is_thor(reading.board) else fix
     elif access.is_root:
-        evidence = "Memory bandwidth, the memory clock and GPU memory are unknown: debugfs is not mounted."
+        evidence = f"{lacking}: debugfs is not mounted."
         fix = f"Run `sudo mount -t debugfs none /sys/kernel/debug`. {_MOUNT_IT}"
     else:
-        evidence = (
-            "Memory bandwidth, the memory clock and GPU memory are in debugfs, which only root can read."
-        )
+        evidence = f"{lacking}: it comes from debugfs, which only root can read."
         fix = _AS_ROOT
     return Finding("memory-bandwidth-missing", evidence, fix)
 

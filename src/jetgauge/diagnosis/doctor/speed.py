@@ -15,6 +15,7 @@ from jetgauge.model.modules import (
     Module,
     fastest_mode,
     is_slower,
+    is_thor,
     is_uncapped,
     module_named,
     select_command,
@@ -30,6 +31,15 @@ _FLASH = (
     '-c tools/kernel_flash/flash_l4t_t234_nvme.xml -p "-c bootloader/generic/cfg/flash_t234_qspi.xml" '
     "--network usb0 jetson-orin-nano-devkit-super internal`. For another carrier, ask its maker first."
 )
+_FOR_ORIN_NX = (
+    "Ask the carrier's maker whether it can supply an Orin NX's Super modes. Some cannot, and flashing is no "
+    "fix there. If it can, back up your data, and flash the maker's Super configuration."
+)
+_FOR_JETPACK_5 = (
+    "Flashing this release again is no fix: the Super modes come with JetPack 6.2. If your software runs on "
+    "that, and the carrier's maker offers it with Super, back up your data and move to it."
+)
+_SPIKES = "oc3"  # unlike the other alarms, it climbs in normal use
 _FLASH_AGAIN = "Back up your data, and flash the board with NVIDIA's current release, or the carrier maker's."
 
 
@@ -37,6 +47,19 @@ def speed_findings(reading: Reading, load: UnderLoad | None = None, nvpmodel_con
     board = _Board(reading, load or UnderLoad(), stated_caps(nvpmodel_conf, reading.board.power_mode))
     found = [*board.ceiling_findings(), board.unpinned(), board.overcurrent, board.heat, _low_memory(reading)]
     return [finding for finding in found if finding]
+
+
+def speed_notes(reading: Reading, load: UnderLoad | None = None) -> list[str]:
+    """What looks like a fault and is none."""
+    count = reading.overcurrent_events.get(_SPIKES)
+    if not count or _overcurrent(reading, load or UnderLoad()):
+        return []
+    return [f"Over-current events since boot: {_SPIKES} {count}. {_about_spikes(reading)}"]
+
+
+def _about_spikes(reading: Reading) -> str:
+    counts = "the GPU's own limit, near 100 W" if is_thor(reading.board) else "brief spikes of current"
+    return f"That alarm counts {counts}. It climbs under heavy work, and is no sign of a weak supply."
 
 
 def _of(hertz: float | None, reference: float | None) -> str:
@@ -112,7 +135,11 @@ class _Board:
         return f"Run `{select_command(self.board, self.fastest)}` in a terminal, and reboot if it asks."
 
     def _flash(self) -> str:
-        return _FLASH if self.module and self.module.has_super else _FLASH_AGAIN
+        if not (self.module and self.module.has_super):
+            return _FLASH_AGAIN
+        if (self.board.l4t or "").startswith(("34.", "35.")):
+            return _FOR_JETPACK_5
+        return _FOR_ORIN_NX if "Orin NX" in self.module.name else _FLASH
 
     def _not_flashed(self) -> Finding | None:
         compatible, clock = self.board.compatible, self.gpu.clock
@@ -126,7 +153,7 @@ class _Board:
             return None  # another carrier's device tree, with the Super clocks
         ends = f" The GPU clock ends at {_of(top, clock.rated_hertz)}." if top else ""
         evidence = f"The device tree, {compatible[0]}, is not the Super one.{ends}"
-        return Finding("not-flashed-for-super", evidence, _FLASH)
+        return Finding("not-flashed-for-super", evidence, self._flash())
 
     def _wrong_mode_file(self) -> Finding | None:
         modes, mode = self.board.power_modes, self.board.power_mode
@@ -242,12 +269,16 @@ class _Board:
 
 def _overcurrent(reading: Reading, load: UnderLoad) -> Finding | None:
     counts = [f"{alarm} {count}" for alarm, count in sorted(reading.overcurrent_events.items()) if count]
-    if not counts:
+    is_spikes = not any(count for alarm, count in reading.overcurrent_events.items() if alarm != _SPIKES)
+    if not counts or (is_spikes and not load.overcurrent_events):
         return None
     during = f" {load.overcurrent_events} of them came during the load." if load.overcurrent_events else ""
     evidence = f"Over-current or under-voltage events since boot: {', '.join(counts)}.{during}"
+    fix = f"{_about_spikes(reading)} For steadier clocks, choose a lower power mode."
     return Finding(
-        "over-current", f"{evidence} Each slows the clocks, unseen in their files.", SPARE_THE_SUPPLY
+        "over-current",
+        f"{evidence} Each slows the clocks, unseen in their files.",
+        fix if is_spikes else SPARE_THE_SUPPLY,
     )
 
 

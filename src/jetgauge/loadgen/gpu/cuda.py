@@ -22,6 +22,7 @@ Kernel = Callable[[Tuple[int, ...], Tuple[int, ...], Sequence[Any]], None]  # gr
 
 _NOT_READY = 600  # cudaErrorNotReady
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+_MEMORY_KILOHERTZ, _BUS_BITS = 36, 37  # cudaDevAttrMemoryClockRate, cudaDevAttrGlobalMemoryBusWidth
 _INFERRED = 4  # cudaMemcpyDefault
 _TRANSPOSED, _PLAIN = 1, 0
 _DEFAULT_ALGORITHM, _TENSOR_ALGORITHM = -1, 99
@@ -116,6 +117,16 @@ class Device:
         """Free and total bytes, as CUDA sees them."""
         free, total = self._runtime.memGetInfo()
         return free, total
+
+    def peak_bytes_per_second(self) -> float | None:
+        """A card's theoretical bandwidth: two transfers a cycle. CUDA's figures are wrong on a Jetson."""
+        try:
+            kilohertz, bits = (
+                self._runtime.deviceGetAttribute(each, 0) for each in (_MEMORY_KILOHERTZ, _BUS_BITS)
+            )
+        except RuntimeError:
+            return None
+        return None if self.integrated else float(kilohertz * 1000 * 2 * bits / 8) or None
 
     def allocate(self, size: int) -> Buffer:
         """Plain device memory. Managed memory can hang a Jetson, and pinned memory bypasses its caches."""
