@@ -15,8 +15,7 @@ from jetgauge.support.text import printable
 LONGEST_LINE = 64 * 1024  # characters
 MOST_ROWS = 5_000_000
 LARGEST_BYTES = 4 * 2**30
-SPLIT_IT = "Analyze a part of it, cut with `head`, `tail` or `split`."
-CUT_SHORT = "The last line is cut short, and was left out."
+_SPLIT_IT = "Analyze a part of it, cut with `head`, `tail` or `split`."
 
 _BLOCK_CHARACTERS = 2**18
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")  # as `script` and `grep --color` leave them
@@ -38,6 +37,11 @@ class Block(NamedTuple):
     unterminated: bool  # the file ends in this block's last line, with no line end: it may be cut
 
 
+def check_size(size: int) -> None:
+    if size > LARGEST_BYTES:
+        raise JetgaugeError("It is past the limit of 4 GiB.", _SPLIT_IT)
+
+
 def read_blocks(file: TextIO) -> Iterator[Block]:
     lines_read = characters_read = 0
     while text := file.read(_BLOCK_CHARACTERS):
@@ -50,11 +54,8 @@ def read_blocks(file: TextIO) -> Iterator[Block]:
         lines += [rest] if rest else []
         if max(map(len, lines), default=0) > LONGEST_LINE:
             number = lines_read + next(at for at, line in enumerate(lines, 1) if len(line) > LONGEST_LINE)
-            raise JetgaugeError(
-                f"Line {number} is longer than {LONGEST_LINE} characters.", "Give a text log."
-            )
-        if characters_read > LARGEST_BYTES:
-            raise JetgaugeError("It is past the limit of 4 GiB.", SPLIT_IT)
+            raise JetgaugeError(f"Line {number} is longer than {LONGEST_LINE} characters.", "Give a log.")
+        check_size(characters_read)
         lines_read += len(lines)
         yield Block(lines, bool(rest))
 
@@ -65,18 +66,19 @@ class Tally:
     def __init__(self) -> None:
         self.rows = self._left_out = 0
         self._first = ""
+        self.is_cut_short = False
         self.events: dict[str, str] = {}  # by the driver's words
 
     def keep(self, rows: int) -> None:
         self.rows += rows
         if self.rows > MOST_ROWS:
-            raise JetgaugeError(f"It is past the limit of {MOST_ROWS} rows.", SPLIT_IT)
+            raise JetgaugeError(f"It is past the limit of {MOST_ROWS} rows.", _SPLIT_IT)
 
     def leave_out(self, line: str, rows_above: int = 0) -> None:
         """`rows_above` are those that `keep` has not yet been told of."""
         if line.strip(' \t,;"'):
             self._left_out += 1
-            self._first = self._first or line
+            self._first = self._first or shown(line, 80)
             self.quote_if_error(line, rows_above)
 
     def quote_if_error(self, text: str, rows_above: int) -> None:
@@ -85,10 +87,9 @@ class Tally:
             self.events.setdefault(text.strip(), event)
 
     def notes(self) -> list[str]:
-        note = (
-            f"Lines that are not data, and were left out: {self._left_out}, first {shown(self._first, 80)}."
-        )
-        return [note] if self._left_out else []
+        cut = ["The last line is cut short, and was left out."] if self.is_cut_short else []
+        others = f"Lines that are not data, and were left out: {self._left_out}, first {self._first}."
+        return [*cut, others] if self._left_out else cut
 
 
 class Converter(Dict[str, float]):

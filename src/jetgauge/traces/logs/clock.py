@@ -23,6 +23,7 @@ _MINUTES_AND_SECONDS = re.compile(r"(\d\d):(\d\d[.,]\d+)")  # how Excel saves a 
 _DATES = "%Y %m %d ,%m %d %Y ,%d %m %Y ,%m %d %y ,%d %m %y ,%d %b %Y ,%d %b %y ,%b %d %Y ,%Y%m%d ,".split(",")  # noqa: SIM905
 _FORMATS = [date + time for date in _DATES for time in ("%H:%M", "%I:%M %p", "%H:%M %z")]
 _FORMATS += ["%a %b %d %H:%M %Y", "%a %b %d %H:%M %z %Y"]  # as `date` prints
+_NO_TIME = "is not a time like the others. Write times as 2027-01-31 14:05:09, or in seconds."
 
 
 class DateColumn:
@@ -34,16 +35,17 @@ class DateColumn:
         self._parts: list[tuple[Values, Values]] = []
 
     def add(self, cells: Sequence[str]) -> None:
-        parts = _SECONDS.split(
-            "\n".join([*cells, ""])
-        )  # for each, what is before the seconds, they, and the rest
+        # Three parts for each cell: what is before its seconds, they, and the rest.
+        parts = _SECONDS.split("\n".join([*cells, ""]))
         if len(parts) != 3 * len(cells) + 1:
             parts = [part for cell in cells for part in _split(cell)]
         minutes = list(map(str.__add__, parts[::3], parts[2::3]))
         seconds = np.fromiter(map(float, " ".join(parts[1::3]).replace(",", ".").split()), np.float64)
         for minute in dict.fromkeys(minutes):
             if minute not in self._minutes:
-                self._narrow(minute, cells[minutes.index(minute)])
+                self._formats = [f for f in self._formats if not (minute and math.isnan(_minute(minute, f)))]
+                if not self._formats:
+                    raise CellError(cells[minutes.index(minute)], _NO_TIME)
                 self._minutes[minute] = len(self._minutes)
         places = np.fromiter(map(self._minutes.__getitem__, minutes), np.float64, len(cells))
         self._parts.append((places, seconds))
@@ -55,14 +57,6 @@ class DateColumn:
         places, seconds = map(np.concatenate, zip(*self._parts))
         stamps: Values = minutes[places.astype(np.intp)] + seconds
         return stamps
-
-    def _narrow(self, minute: str, cell: str) -> None:
-        fitting = [form for form in self._formats if not minute or not math.isnan(_minute(minute, form))]
-        if not fitting:
-            raise CellError(
-                cell, "is not a time like the others. Write times as 2027-01-31 14:05:09, or in seconds."
-            )
-        self._formats = fitting
 
 
 def _split(cell: str) -> list[str]:
@@ -99,7 +93,7 @@ def in_order(stamps: Values, notes: list[str]) -> NDArray[np.intp] | None:
 
 
 def timed_rows(
-    stamps: Values, interval_seconds: float | None, notes: list[str], *, whole_seconds: bool
+    stamps: Values, interval_seconds: float | None, notes: list[str], whole_seconds: bool
 ) -> tuple[Values, Values]:
     """When each row begins, and its length. `whole_seconds` says that the stamps were rounded down."""
     times = _elapsed(stamps, interval_seconds, notes, whole_seconds).round(6)
@@ -122,9 +116,7 @@ def _elapsed(stamps: Values, interval_seconds: float | None, notes: list[str], w
         notes.append("The log has its own times, so --interval was not used.")
     usual = float(np.median(steps[steps > 0]))
     if usual < 0.0009:  # a millisecond, less what Unix times lose of it
-        raise JetgaugeError(
-            "Its rows are under 0.001 apart, so its times are not seconds. Format them as times."
-        )
+        raise JetgaugeError("Its times, under 0.001 apart, are not seconds.", "Format them as times.")
     jumps = (steps < 0) | (steps > _CLOCK_SET_SECONDS)
     times = stamps - stamps[0]
     if jumps.any():

@@ -1,7 +1,8 @@
-"""The formats that are tables. Each is a map from the names of its columns to their meanings and units."""
+"""The formats that are tables. Each is a map from the names in a header to their meanings and units."""
 
 from __future__ import annotations
 
+import csv
 import math
 import re
 import shlex
@@ -13,8 +14,22 @@ import numpy as np
 from jetgauge.model import quantities as q
 from jetgauge.model.trace import Values
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.support.text import printable
-from jetgauge.traces.logs.cells import Block, CellError, Converter, is_unknown, parse_number, shown, squeezed
+from jetgauge.support.text import printable, say
+from jetgauge.traces.logs.cells import (
+    Block,
+    CellError,
+    Converter,
+    is_unknown,
+    parse_number,
+    shown,
+    squeezed,
+    unit_after,
+)
+
+SEPARATORS = ",;\t"
+HEADER_WITHIN_LINES = 200
+MOST_COLUMNS = 1000
+COMMAND = re.compile("(?i)--(query|format)")  # an echoed one names columns, as a header does
 
 # A column holds a quantity, a field of Subject, or one of these.
 TIME, DATE, INDEX, NAME = "the time", "the date", "the GPU's index", "gpu_name"
@@ -25,34 +40,32 @@ Meaning = Union[q.Quantity, str]
 class Scale(NamedTuple):
     """The units of one kind of figure. The limits are in base units."""
 
-    symbol: str
-    factors: dict[str, float]  # by each spelling, in lower case
+    factors: dict[str, float]  # by each unit's name
     possible: tuple[float, float]
     usual: tuple[float, float]  # a column with no unit has that of `likely` which puts its peak in here
     likely: str
-    others: str = ""  # units that are offered, but never assumed
-
-
-def _factors(*units: tuple[str, float]) -> dict[str, float]:
-    return {spelling: factor for spellings, factor in units for spelling in spellings.split()}
 
 
 # fmt: off
-_SCALES = {scale.symbol: scale for scale in (
-    Scale("%", _factors(("% percent percentage pct", 0.01), ("ratio fraction", 1), ("permille", 1e-3)),
-          (0, 1.005), (0.0101, 1.005), "%", "ratio permille"),
-    Scale("MHz", {"hz": 1, "khz": 1e3, "mhz": 1e6, "ghz": 1e9}, (0, 2e10), (5e7, 2e10), "MHz kHz Hz GHz"),
-    Scale("MiB", _factors(("b bytes", 1), ("kib kb", 2**10), ("mib mb", 2**20), ("gib gb", 2**30)),
-          (0, 2**43), (2e8, 2e11), "MiB KiB bytes", "GiB"),
-    Scale("W", _factors(("w watt watts", 1), ("mw", 1e-3), ("uw", 1e-6)), (0, 2500), (1.5, 500), "W mW"),
-    Scale("°C", _factors(("c degc celsius", 1), ("mc", 1e-3)), (-100, 200), (5, 125), "°C m°C"),
-    Scale("s", _factors(("s sec secs seconds", 1), ("ms", 1e-3), ("us", 1e-6), ("ns", 1e-9), ("min", 60)),
-          (-1e10, 1e10), (1e9, 1e10), "s ms us ns"),
-    Scale("count", {"count": 1}, (0, 1e18), (0, 1e18), "count"),
-)}
+_SCALES = {
+    "%": Scale({"%": 0.01, "ratio": 1, "permille": 1e-3}, (0, 1.005), (0.0101, 1.005), "%"),
+    "MHz": Scale({"MHz": 1e6, "kHz": 1e3, "Hz": 1, "GHz": 1e9}, (0, 2e10), (5e7, 2e10), "MHz kHz Hz GHz"),
+    "MiB": Scale({"MiB": 2**20, "KiB": 2**10, "bytes": 1, "GiB": 2**30},
+                 (0, 2**43), (2e8, 2e11), "MiB KiB bytes"),
+    "W": Scale({"W": 1, "mW": 1e-3, "uW": 1e-6}, (0, 2500), (1.5, 500), "W mW"),
+    "°C": Scale({"°C": 1, "m°C": 1e-3}, (-100, 200), (5, 125), "°C m°C"),
+    "s": Scale({"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60},
+               (-1e10, 1e10), (1e9, 1e10), "s ms us ns"),
+    "count": Scale({"count": 1}, (0, 1e18), (0, 1e18), "count"),
+}
+_SYMBOL_OF_UNIT = {unit: symbol for symbol, scale in _SCALES.items() for unit in scale.factors}
+_OTHER_SPELLINGS = {"%": "percent percentage pct", "ratio": "fraction", "W": "watt watts", "bytes": "b",
+                    "KiB": "kb", "MiB": "mb", "GiB": "gb", "°C": "degc celsius", "s": "sec secs seconds"}
 # fmt: on
-SCALE_OF_UNIT = {unit: scale for scale in _SCALES.values() for unit in scale.factors}
+UNITS = {squeezed(unit): unit for unit in _SYMBOL_OF_UNIT}  # by each spelling, squeezed
+UNITS.update((each, unit) for unit, spellings in _OTHER_SPELLINGS.items() for each in spellings.split())
 _SYMBOLS = {TIME: "s", LENGTH: "s", SHARE: "%", RAIL: "W", CORE: "%"}
+_SWAP_MARKS = str.maketrans(",.", ".,")
 _FLAGS = {"active": 100.0, "notactive": 0.0}
 _ENDS_IN_UNIT = re.compile(r"(.*?)(?:[\[(]([^\[\]()]*)[\])]|[\s_./-](°?[^\W_]+)|(%))\s*")
 
@@ -63,15 +76,13 @@ class Rule(NamedTuple):
     unit: str = ""  # where the file states none
 
     @property
-    def scale(self) -> Scale | None:
-        """None for a column of text."""
-        meaning = self.meaning
-        return _SCALES.get(_SYMBOLS.get(meaning, "") if isinstance(meaning, str) else meaning.unit.symbol)
+    def symbol(self) -> str:
+        """That of its scale. A column of text has none."""
+        return _SYMBOLS.get(self.meaning, "") if isinstance(self.meaning, str) else self.meaning.unit.symbol
 
     def fits(self, key: str, unit: str) -> bool:
-        scale = SCALE_OF_UNIT.get(unit)
-        spellings = [key, key + scale.symbol] if scale else [key]
-        return scale in (None, self.scale) and any(re.fullmatch(self.names, each) for each in spellings)
+        symbol = _SYMBOL_OF_UNIT.get(unit, "")
+        return symbol in ("", self.symbol) and any(re.fullmatch(self.names, k) for k in (key, key + symbol))
 
 
 class Column:
@@ -79,7 +90,7 @@ class Column:
 
     def __init__(self, place: int, name: str, rule: Rule, unit: str) -> None:
         self.place, self.name, self.rule, self.unit = place, name.strip(), rule, unit
-        self.meaning, self.scale = rule.meaning, rule.scale
+        self.meaning, self.scale = rule.meaning, _SCALES.get(rule.symbol)
         self.mark: str | None = None  # of decimals
         self.is_judged = False  # the unit is from the size of the values
         self.texts: dict[str, int] = {}
@@ -92,14 +103,14 @@ class Column:
 
     def describe(self) -> str:
         meaning = str(getattr(self.meaning, "label", self.meaning)).replace("gpu_name", "the GPU's name")
-        unit = f" in {self.unit}" * bool(self.unit and self.scale) + " (judged by size)" * self.is_judged
-        return f"{shown(self.name)} is {meaning}{unit}"
+        how = " (judged by size)" if self.is_judged else ""
+        return f"{shown(self.name)} is {meaning}{say(' in ', self.unit, how)}"
 
     def convert(self, cells: Sequence[str]) -> Values:
         """Infinite for a cell that cannot be read."""
         if self.scale and self.mark and len(set(cells[:100])) > 90:  # too varied to be worth remembering
             try:
-                plain = cells if self.mark == "." else ";".join(cells).translate({44: 46, 46: 44}).split(";")
+                plain = cells if self.mark == "." else ";".join(cells).translate(_SWAP_MARKS).split(";")
                 values = np.fromiter(map(float, plain), np.float64)
                 if len(values) == len(cells):
                     return values
@@ -109,13 +120,15 @@ class Column:
 
     def number(self, cell: str) -> float:
         assert self.scale
-        if self.scale.symbol == "%" and squeezed(cell) in _FLAGS:
+        if self.rule.symbol == "%" and squeezed(cell) in _FLAGS:
             return _FLAGS[squeezed(cell)]
-        value, unit = parse_number(cell, self.mark)
-        if unit and unit not in self.scale.factors:
-            raise CellError(cell, f"is not a number in {self.scale.symbol}. Correct it, or empty the cell.")
-        self.unit = self.unit or (unit and squeezed(self.rule.unit or unit))
-        return value * (self.scale.factors[unit] / self.scale.factors[self.unit]) if unit else value
+        value, spelling = parse_number(cell, self.mark)
+        if not spelling:
+            return value
+        if (unit := UNITS.get(spelling, "")) not in self.scale.factors:
+            raise CellError(cell, f"is not a number in {self.rule.symbol}. Correct it, or empty the cell.")
+        self.unit = self.unit or self.rule.unit or unit
+        return value * (self.scale.factors[unit] / self.scale.factors[self.unit])
 
     def _parse(self, cell: str) -> float:
         if not self.scale:
@@ -126,35 +139,27 @@ class Column:
         except CellError:
             return math.inf
 
-    def settle(self, telling: Values, notes: list[str]) -> None:
-        """Put the values in base units, less the impossible ones. `telling` show an unstated unit."""
+    def settle(self, peak: float, notes: list[str]) -> None:
+        """Put the values in base units, less the impossible ones. The peak shows an unstated unit."""
         assert self.scale
-        values, peak = self.values, np.fmax.reduce(telling)
-        symbol, factors, (least, most), (low, high), likely, others = self.scale
+        values, symbol = self.values, self.rule.symbol
+        factors, (least, most), (low, high), likely = self.scale
         most = math.inf if self.meaning == SHARE else most
-        named = {each: factors[squeezed(each)] for each in f"{likely} {others}".split()}
-        factors = {**factors, **named}
         half = (values > 0).sum() / 2
         possible = [unit for unit, factor in factors.items() if (values * factor > most).sum() <= half]
         fitting = [unit for unit in likely.split() if low <= peak * factors[unit] <= high]
         is_elapsed = symbol == "s" and peak < low and not np.median(np.diff(values, prepend=values[0])) >= 100
         fitting += [symbol] if is_elapsed or not peak > 0 else []
         choices = [self.unit] if self.unit else [self.rule.unit, *fitting]
-        if not (unit := next(filter(possible.__contains__, choices), "")):
-            options = " or ".join(self.option(each) for each in named if each in possible)
-            raise JetgaugeError(
-                f"The unit of the column {shown(self.name)}, which reaches {peak:g}, is unsure.",
-                f"{f'Give {options}. ' * bool(options)}{self.option('')} leaves it out.",
-            )
-        spelt = next((each for each in named if named[each] == factors[unit]), unit)
-        self.is_judged, self.unit = not self.unit and unit != self.rule.unit, spelt
+        if not (unit := next((each for each in choices if each in possible), "")):
+            cause = f"The unit of the column {shown(self.name)}, which reaches {peak:g}, is unsure."
+            options = say("Give ", " or ".join(map(self.option, possible)), ". ")
+            raise JetgaugeError(cause, f"{options}{self.option('')} leaves it out.")
+        self.is_judged, self.unit = not self.unit and unit != self.rule.unit, unit
         values *= factors[unit]
-        impossible = (values < least) | (values > most)
-        if impossible.any():
-            notes.append(
-                f"Impossible figures in {shown(self.name)}, which were left out: {impossible.sum()}."
-            )
-            values[impossible] = np.nan
+        if (wrong := (values < least) | (values > most)).any():
+            notes.append(f"Impossible figures in {shown(self.name)}, which were left out: {wrong.sum()}.")
+            values[wrong] = np.nan
 
 
 class Format(NamedTuple):
@@ -167,9 +172,8 @@ class Format(NamedTuple):
 def split_name(name: str) -> tuple[str, str]:
     """A column's key, which has no case or punctuation, and the unit that ends its name, if any does."""
     match = _ENDS_IN_UNIT.fullmatch(unicodedata.normalize("NFKC", name).strip())
-    unit = squeezed(match[match.lastindex or 0]) if match else ""
-    name, unit = (match[1], unit) if match and unit in SCALE_OF_UNIT else (name, "")
-    return re.sub(r"[^a-z0-9]", "", name.lower()), unit
+    unit = UNITS.get(squeezed(match[match.lastindex or 0]), "") if match else ""
+    return re.sub(r"[^a-z0-9]", "", (match[1] if match and unit else name).lower()), unit
 
 
 def _usual(meaning: Meaning, names: str, bare: str = "") -> list[Rule]:
@@ -262,6 +266,77 @@ FORMATS = (
     OWN,
 )
 # fmt: on
+
+
+class Hints(NamedTuple):
+    """What the user knows and a log may not say."""
+
+    interval_seconds: float | None = None
+    max_clock_hertz: float | None = None
+    header: str | None = None  # column names with commas between them
+    columns: Sequence[tuple[str, str]] = ()  # a column's name, and its unit or the name to read it by
+    gpu_count: int | None = None  # of GPUs whose rows take turns
+
+
+class Header:
+    """A line read as the names of columns. The rows below it may show their units."""
+
+    def __init__(self, line: str, hints: Hints, below: Sequence[str] = ()) -> None:
+        self.line, self.separator = line, max(SEPARATORS, key=line.count)
+        self.names, *rows = (next(self.rows([each])) or [""] for each in [line, *below])
+        self.width = max((place for place, name in enumerate(self.names, 1) if name.strip()), default=1)
+        if self.width > MOST_COLUMNS:
+            raise JetgaugeError(f"It is past the limit of {MOST_COLUMNS} columns.", "Pick some with `cut`.")
+        names = ",".join(self.names).lower()
+        self.format = next(each for each in FORMATS if re.search(each.sign, names))
+        told = {name.strip().lower(): value for name, value in hints.columns}
+        rows = [row for row in rows if len(row) >= self.width and row != self.names]
+        found = (
+            self._column(place, name, told.get(name.strip().lower()), [row[place] for row in rows])
+            for place, name in enumerate(self.names[: self.width])
+        )
+        self.columns = [column for column in found if column]
+        self.columns.sort(key=lambda column: self.format.rules.index(column.rule))
+        self.figures = [column for column in self.columns if column.scale and column.meaning != TIME]
+
+    def _column(self, place: int, name: str, told: str | None, cells: Sequence[str]) -> Column | None:
+        """The user may have told its unit, or another name to read it by."""
+        told_unit = UNITS.get(squeezed(told or ""))
+        key, named_unit = split_name(name if told is None or told_unit else told)
+        if self.format is OWN and key == "index" and len(set(cells)) == len(cells):  # it counts the rows
+            return None
+        below = [squeezed(cell.strip("[]() ")) for cell in cells[:1]]  # a row of units
+        below += [unit_after(cell) or "" for cell in cells[:5]]
+        stated = told_unit or named_unit
+        units = [stated] if stated else [*(UNITS[each] for each in below if each in UNITS), ""]
+        fitting = ((rule, unit) for unit in units for rule in self.format.rules if rule.fits(key, unit))
+        return next((Column(place, name, rule, unit) for rule, unit in fitting), None)
+
+    def rows(self, lines: Iterable[str]) -> Iterator[list[str]]:
+        return csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
+
+    def is_above(self, line: str) -> bool:
+        row = next(self.rows([line]))
+        return len(row) >= self.width and any(unit_after(row[c.place]) is not None for c in self.figures)
+
+
+def find_header(lines: Sequence[str], hints: Hints) -> int | None:
+    """The line above the first row that names the most columns: an echoed command names some too."""
+    best, found, most = None, None, 1
+    for index, line in enumerate(lines[:HEADER_WITHIN_LINES]):
+        if best and best.is_above(line):
+            break
+        if re.search("(?i)gpu|gr3d|util|power|clocks|temp|memory", line) or hints.columns:
+            header = Header(line, hints)
+            is_of_gpu = header.format is not OWN or any(
+                column.meaning is q.GPU_UTILIZATION or re.search("(?i)gpu|gr3d", column.name)
+                for column in header.columns
+            )
+            named = len(header.columns) + len(header.figures)
+            if is_of_gpu and named >= most and not COMMAND.search(line):
+                best, found, most = header, index, named
+    return found
+
 
 _DMON_HEADER = re.compile(r"(?i)#\s*(date\s+)?(time\s+)?gpu +\w+ +\w")
 _PANEL_HEADER = (

@@ -1,107 +1,40 @@
-"""The one reader of tables: it finds the header, and reads the columns that the header's format names."""
+"""The one reader of tables: from the columns that a header names to a trace of each GPU's rows."""
 
 from __future__ import annotations
 
 import csv
 import itertools
 import re
-from typing import Iterable, Iterator, NamedTuple, Sequence
+from typing import Iterable, Sequence, Union
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jetgauge.model import quantities as q
-from jetgauge.model.trace import Values
+from jetgauge.model.modules import total_rails
+from jetgauge.model.trace import Subject, Trace, Values
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.traces.logs import cells as text
-from jetgauge.traces.logs.cells import Block, CellError, Tally, shown, unit_after
-from jetgauge.traces.logs.clock import DateColumn, in_order
-from jetgauge.traces.logs.formats import (
-    BARE_GPU,
-    DATE,
-    FORMATS,
-    INDEX,
-    OWN,
-    SCALE_OF_UNIT,
-    TIME,
-    Column,
-    split_name,
-)
+from jetgauge.support.text import say
+from jetgauge.traces.logs import formats
+from jetgauge.traces.logs.cells import Block, CellError, Tally, decimal_mark, shown, squeezed, unit_after
+from jetgauge.traces.logs.clock import DateColumn, in_order, timed_rows
+from jetgauge.traces.logs.formats import CORE, DATE, INDEX, LENGTH, NAME, RAIL, SHARE, TIME, Column, Hints
 
-SEPARATORS = ",;\t"
-HEADER_WITHIN_LINES = 200
-MOST_COLUMNS = 1000
-_COMMAND = re.compile("(?i)--(query|format)")
+Rows = Union[NDArray[np.intp], slice]
+MOST_GPUS = 64
 _TIME, _TIME_OF_DAY = re.compile(r"^[\s\d/.T-]*\d:\d\d"), re.compile(r"\s*\d+:")
-_UNITS_ROW = {*SCALE_OF_UNIT, "", "idx", "yyyymmdd", "hh:mm:ss", "bool", "errs", "mb/s"}
+_UNITS_ROW = {*formats.UNITS, "", "idx", "yyyymmdd", "hh:mm:ss", "bool", "errs", "mb/s"}
 _MISFIT = "\0"  # stands before the text of a line that has not the header's number of cells
+_INTEGRATED = re.compile(r"(?i)\b(Thor|Orin|GB10)\b")  # their memory figure is a constant 0
+_ORINS = re.compile(r"(?i)\borin\b|\bsoc2\b|vdd_gpu_soc")  # its name, a sensor and a rail
+_AROUND_A_RAIL = re.compile(r"(?i)^power.|.in.power.*| *[\[(].*")
+_AN_INDEX = re.compile(r"(?i)(gpu|cuda|card)?\W*\d+")
+_OVER_THE_LIMIT = 2  # a card's spikes stay below this many times its power limit
 
 
-class Hints(NamedTuple):
-    """What the user knows and a log may not say."""
-
-    interval_seconds: float | None = None
-    max_clock_hertz: float | None = None
-    header: str | None = None  # column names with commas between them
-    columns: Sequence[tuple[str, str]] = ()  # a column's name, and its unit or the name to read it by
-    gpu_count: int | None = None  # of GPUs whose rows take turns
-
-
-class Header:
-    """A line read as the names of columns. The rows below it may show their units."""
-
-    def __init__(self, line: str, hints: Hints, below: Sequence[str] = ()) -> None:
-        self.line, self.separator = line, max(SEPARATORS, key=line.count)
-        self.names, *rows = (next(self.rows([each])) or [""] for each in [line, *below])
-        self.width = max((place for place, name in enumerate(self.names, 1) if name.strip()), default=1)
-        if self.width > MOST_COLUMNS:
-            raise JetgaugeError(
-                f"It is past the limit of {MOST_COLUMNS} columns.", "Pick some with `cut -f`."
-            )
-        names = ",".join(self.names).lower()
-        self.format = next(each for each in FORMATS if re.search(each.sign, names))
-        told = {name.strip().lower(): value for name, value in hints.columns}
-        self.columns: list[Column] = []
-        rows = [row for row in rows if len(row) >= self.width and row != self.names]
-        for place, name in enumerate(self.names[: self.width]):
-            cells, value = [row[place] for row in rows], told.get(name.strip().lower())
-            is_unit = text.squeezed(value or "") in SCALE_OF_UNIT
-            key, unit = split_name(name if value is None or is_unit else value)
-            unit = text.squeezed(value) if value and is_unit else unit
-            hinted = [text.squeezed(cell.strip("[]() ")) for cell in cells[:1]]  # a row of units
-            hinted += [unit_after(cell) or "" for cell in cells[:5]]
-            units = [unit] if unit else [*filter(SCALE_OF_UNIT.__contains__, hinted), ""]
-            fitting = ((rule, each) for each in units for rule in self.format.rules if rule.fits(key, each))
-            rule, unit = next(fitting, (None, ""))
-            is_row_number = self.format is OWN and key == "index" and len(set(cells)) == len(cells)
-            if rule and not is_row_number:
-                self.columns.append(Column(place, name, rule, unit))
-        self.columns.sort(key=lambda column: self.format.rules.index(column.rule))
-        self.figures = [column for column in self.columns if column.scale and column.meaning != TIME]
-
-    def rows(self, lines: Iterable[str]) -> Iterator[list[str]]:
-        return csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
-
-    def is_above(self, line: str) -> bool:
-        row = next(self.rows([line]))
-        return len(row) >= self.width and any(unit_after(row[c.place]) is not None for c in self.figures)
-
-
-def find_header(lines: Sequence[str], hints: Hints) -> int | None:
-    """The line above the first row that names the most columns: an echoed command names some too."""
-    best, found, most = None, None, 1
-    for index, line in enumerate(lines[:HEADER_WITHIN_LINES]):
-        if best and best.is_above(line):
-            break
-        if re.search("(?i)gpu|gr3d|util|power|clocks|temp|memory", line) or hints.columns:
-            header = Header(line, hints)
-            is_of_gpu = header.format is not OWN or any(
-                column.meaning is q.GPU_UTILIZATION or re.search("(?i)gpu|gr3d", column.name)
-                for column in header.columns
-            )
-            named = len(header.columns) + len(header.figures)
-            if is_of_gpu and named >= most and not _COMMAND.search(line):
-                best, found, most = header, index, named
-    return found
+def read_table(blocks: Iterable[Block], header_index: int, hints: Hints) -> list[Trace]:
+    table = Table(blocks, header_index, hints)
+    return [_trace(table, rows, gpu, hints) for gpu, rows in _gpus(table, hints.gpu_count).items()]
 
 
 class Table:
@@ -110,9 +43,8 @@ class Table:
     def __init__(self, blocks: Iterable[Block], header_index: int, hints: Hints) -> None:
         first = next(blocks := iter(blocks))
         above, (line, *below) = first.lines[:header_index], first.lines[header_index:]
-        self.header = Header(line, hints, below[:HEADER_WITHIN_LINES])
+        self.header = formats.Header(line, hints, below[: formats.HEADER_WITHIN_LINES])
         self.tally, self._hints, self._line = Tally(), hints, header_index + 1
-        self.notes: list[str] = []
         self.columns = self._chosen()
         self._time = next(iter(self.having(TIME) + self.having(DATE)), None)
         self._dates: DateColumn | None = None
@@ -124,10 +56,10 @@ class Table:
         for lines, unterminated in itertools.chain([first._replace(lines=below)], blocks):
             recent = (recent + lines[-50:])[-50:]
             if unterminated and lines and _is_cut(recent, self.header.separator):
-                self.notes.append(text.CUT_SHORT)
+                self.tally.is_cut_short = True
                 lines.pop()
             try:
-                self._add(self._cells(lines))
+                self._add(self._split(lines))
             except csv.Error:
                 raise JetgaugeError("A quotation mark is not closed.", "Remove it, or close it.") from None
         self._finish()
@@ -138,8 +70,8 @@ class Table:
     def explanation(self) -> str:
         read = {column.place: column.describe() for column in self.columns}
         others = [shown(name) for at, name in enumerate(self.header.names) if at not in read and name.strip()]
-        unread = f" Not read: {', '.join(others[:12])}{', ...' * (len(others) > 12)}." * bool(others)
-        return f"Columns: {'; '.join(map(read.__getitem__, sorted(read)))}.{unread} --column changes this."
+        unread = say(" Not read: ", ", ".join(others[:12]), ", ..." if len(others) > 12 else ".")
+        return f"Columns: {'; '.join(read[at] for at in sorted(read))}.{unread} --column changes this."
 
     def _chosen(self) -> list[Column]:
         header, figures = self.header, self.header.figures
@@ -155,20 +87,20 @@ class Table:
         for column in header.columns:
             # A tool's columns for one figure stand in for each other. Of people's own, one is read.
             is_tools = header.format.logged_by and column.rule.unit and column.meaning != TIME
-            rival = chosen.setdefault(split_name(column.name)[0] if is_tools else column.meaning, column)
+            rival = chosen.setdefault(
+                formats.split_name(column.name)[0] if is_tools else column.meaning, column
+            )
             if not is_tools and rival is not column and rival.rule == column.rule and column in figures:
                 raise JetgaugeError(
                     f"There are two columns for one figure, {shown(rival.name)} and {shown(column.name)}.",
                     f"Remove one, or leave it out with {column.option('')}.",
                 )
-        if (gpu := chosen.get(INDEX)) and gpu.rule is BARE_GPU and q.GPU_UTILIZATION not in chosen:
-            raise JetgaugeError(
-                f"The meaning of the column {shown(gpu.name)} is unsure.",
-                f"Give {gpu.option('gpu_util')} or {gpu.option('gpu_index')}.",
-            )
+        if (gpu := chosen.get(INDEX)) and gpu.rule is formats.BARE_GPU and q.GPU_UTILIZATION not in chosen:
+            cause = f"The meaning of the column {shown(gpu.name)} is unsure."
+            raise JetgaugeError(cause, f"Give {gpu.option('gpu_util')} or {gpu.option('gpu_index')}.")
         return list(chosen.values())
 
-    def _cells(self, lines: list[str]) -> list[str]:
+    def _split(self, lines: list[str]) -> list[str]:
         """One line's after another's, and of each as many as the header has."""
         separator, width = self.header.separator, self.header.width
         joined = separator.join(lines)
@@ -190,7 +122,7 @@ class Table:
         figures = [column for column in self.columns if column in self.header.figures]
         if not self.tally.rows:
             numeric = (cells[column.place :: width] for column in self.columns if column.scale)
-            mark = text.decimal_mark(cell for each in numeric for cell in list(dict.fromkeys(each))[:200])
+            mark = decimal_mark(cell for each in numeric for cell in list(dict.fromkeys(each))[:200])
             for column in self.columns:
                 column.mark = mark or ("." if self.header.separator == "," else None)
         converted = {column: column.convert(cells[column.place :: width]) for column in figures}
@@ -206,7 +138,7 @@ class Table:
             self._leave_out(row, at, at - above, heads_rows=bool(is_row[at + 1 : at + 2].any()))
         places, kept = np.flatnonzero(is_row), is_row.tolist()
         for column in self.columns if len(places) else []:
-            own = self._own(column, cells)
+            own = self._cells_of(column, cells)
             own = list(itertools.compress(own, kept)) if others else own
             try:
                 self._store(column, own, converted[column][places] if column in converted else None)
@@ -220,9 +152,9 @@ class Table:
     def _is_datum(self, cell: str) -> bool:
         """Whether a cell shows that its line is a row, though no figure in that line is known."""
         is_time = bool(self._time and _TIME.search(cell))
-        return is_time or unit_after(cell) in _UNITS_ROW or text.squeezed(cell) in ("n/a", "[n/a]")
+        return is_time or unit_after(cell) in _UNITS_ROW or squeezed(cell) in ("n/a", "[n/a]")
 
-    def _own(self, column: Column, cells: list[str]) -> list[str]:
+    def _cells_of(self, column: Column, cells: list[str]) -> list[str]:
         """A time of day comes with its date, if that has a column to itself."""
         width, own = self.header.width, cells[column.place :: self.header.width]
         if column.meaning == TIME and self.having(DATE) and any(map(_TIME_OF_DAY.match, own[:50])):
@@ -250,11 +182,11 @@ class Table:
                 self._damaged.append(self._line + at + 1)
         elif _words(line) == self._words:
             return
-        elif heads_rows and not _COMMAND.search(line) and Header(line, self._hints).figures:
+        elif heads_rows and not formats.COMMAND.search(line) and formats.Header(line, self._hints).figures:
             raise JetgaugeError(
                 f"Its columns change at row {self._line + at + 1}, to {shown(line, 200)}.", "Split it there."
             )
-        if not all(text.squeezed(cell) in _UNITS_ROW for cell in line.split(header.separator)):
+        if not all(squeezed(cell) in _UNITS_ROW for cell in line.split(header.separator)):
             self.tally.leave_out(line, rows_above)
 
     def _finish(self) -> None:
@@ -267,14 +199,15 @@ class Table:
             )
         if not rows:
             raise JetgaugeError("It has a header, but no rows of data.", " ".join(self.tally.events.values()))
-        self.notes += self.tally.notes()
+        self.notes = self.tally.notes()
         numbers = [column for column in self.columns if column.scale and column.parts]
         for column in self.columns:
             column.values, column.parts = np.concatenate(column.parts or [np.full(rows, np.nan)]), []
         for column in numbers:
             # The memory in use can be next to none, so the memory's size shows the unit of both.
             size = self.having(q.MEMORY_TOTAL) if column.meaning is q.MEMORY_USED else []
-            column.settle([column, *(each for each in size if not each.unit)][-1].values, self.notes)
+            telling = next((each for each in size if not each.unit), column)
+            column.settle(np.fmax.reduce(telling.values), self.notes)
         times = [column.values for column in self.having(TIME)]
         self.stamps = self._dates.stamps() if self._dates else times[0] if times else np.full(rows, np.nan)
         self.whole_seconds = bool(self._dates) and not np.nansum(self.stamps % 1)
@@ -290,7 +223,7 @@ def _words(line: str) -> list[str]:
 
 
 def is_mostly_numbers(line: str) -> bool:
-    cells = re.split(f"[{SEPARATORS}]", line)
+    cells = re.split(f"[{formats.SEPARATORS}]", line)
     return len(cells) > 1 and sum(bool(re.match(r'[\s"]*\d', cell)) for cell in cells) >= len(cells) / 2
 
 
@@ -299,3 +232,129 @@ def _is_cut(lines: Sequence[str], separator: str) -> bool:
     *above, last = (re.sub(r"\d", "0", line).split(separator) for line in lines)
     ends = {cells[-1] for cells in above if len(cells) == len(last)}
     return last[-1] not in ends and any(end.startswith(last[-1]) for end in ends)
+
+
+def _gpus(table: Table, count: int | None) -> dict[str | None, Rows]:
+    """Each GPU's rows, by its index. Rows that take turns are never told apart by a guess."""
+    for column in table.having(INDEX):
+        texts = {text: place for text, place in column.texts.items() if text}
+        if len(texts) > MOST_GPUS:
+            cause = f"The column {shown(column.name)} names more than {MOST_GPUS} GPUs."
+            raise JetgaugeError(cause, f"If it is no GPU's index, give {column.option('')}.")
+        # A column `GPU` may hold the model's name, which several GPUs share.
+        if texts and (column.rule is not formats.BARE_GPU or all(map(_AN_INDEX.fullmatch, texts))):
+            indices = texts if all(map(str.isdecimal, texts)) else map(str, itertools.count())
+            places = (np.flatnonzero(column.values == place) for place in texts.values())
+            return {gpu: rows for gpu, rows in zip(indices, places) if len(rows)}
+    if table.header.format is formats.LAB or table.header.format.is_jetson:
+        return {None: slice(None)}
+    if (turns := _turns(table, count)) > 1 and not count:
+        raise JetgaugeError(
+            f"Its rows come in groups of {turns}, as from several GPUs, and no column says which is which.",
+            f"Give `--gpu-count {turns}`, or `--gpu-count 1` for one GPU. Next time, log a column `index`.",
+        )
+    if not count and np.isnan(np.diff(table.stamps)).all():
+        table.notes.append("No column names the GPU, so all rows are taken for one's. See --gpu-count.")
+    count = min(count or 1, len(table.stamps))
+    return {str(gpu): slice(gpu, None, count) for gpu in range(count)}
+
+
+def _turns(table: Table, count: int | None) -> int:
+    """How many GPUs seem to take turns: by the rows' times, or else by their figures and models."""
+    steps = np.diff(table.stamps)
+    is_long = steps >= min(1, np.quantile(np.r_[0, steps], 0.95, method="higher") / 2)
+    *sizes, last = np.diff(np.flatnonzero(np.r_[True, is_long, True]))  # of the rows written together
+    size = int(np.median(sizes or 1))
+    if max(2, last) <= size <= 16 and np.mean(np.equal(sizes, size)) > 0.8:
+        if size == count and set(sizes) != {size}:
+            raise JetgaugeError(f"Some of its groups do not have {count} rows.", "Log a column `index`.")
+        return size
+    # Between rows that are evenly spaced, only what is fixed for a GPU shows that they take turns.
+    fixed = table.having(NAME) + table.having(INDEX) + table.having(q.MEMORY_TOTAL)
+    periods = [_period(column.values) for column in (fixed if is_long.all() else table.columns)]
+    models = table.having(NAME) if table.header.format.logged_by else []
+    return max([1, *periods, *(len(column.texts.keys() - {""}) for column in models)])
+
+
+def _period(values: Values) -> int:
+    """The least number of rows after which a figure is much nearer to itself than after one, or else 1."""
+    values = np.nan_to_num(values[:10_000])
+    lags = range(1, min(16, len(values) // 3) + 1)
+    changes = {lag: np.abs(values[lag:] - values[:-lag]).mean() for lag in lags}
+    return next((lag for lag, change in changes.items() if change < changes[1] / 4), 1)
+
+
+def _trace(table: Table, rows: Rows, gpu: str | None, hints: Hints) -> Trace:
+    form, notes = table.header.format, list(table.notes)
+    times, lengths = timed_rows(table.stamps[rows], hints.interval_seconds, notes, table.whole_seconds)
+    trace = Trace(times, lengths, {}, notes=notes, events=list(table.tally.events.values()))
+    subject = trace.subject = Subject(gpu=gpu, logged_by=form.logged_by)
+    for column in table.columns:
+        meaning, values = column.meaning, column.values[rows]
+        if isinstance(meaning, q.Quantity):
+            earlier = trace.series.get(meaning, values)
+            if meaning is q.THERMAL_THROTTLED:  # by any of its reasons
+                earlier = np.fmax(earlier, values)
+            trace.series[meaning] = np.where(np.isnan(earlier), values, earlier)
+        elif meaning in q.TEXT_HEADERS.values() and (text := list(column.texts)[int(values[0])]):
+            setattr(subject, meaning, text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text)
+    if form is not formats.LAB:
+        kind = "Jetson" if form.is_jetson else "NVIDIA GPU" if form.logged_by else "GPU"
+        if not table.having("platform"):
+            subject.name = subject.gpu_name or f"{kind} ({form.logged_by or 'CSV'} log)"
+        facts = table.header.line if form.is_jetson else subject.name
+        if form.is_jetson or _ORINS.search(facts) or "Thor" in facts:
+            subject.family = "Orin" if _ORINS.search(facts) else "Jetson"
+        _add_totals(trace, table, rows)
+        _mend(trace)
+    for column in table.having(LENGTH):
+        stated = np.minimum(column.values[rows], np.diff(times, append=np.inf))
+        trace.lengths = np.where(stated > 0, stated.round(6), lengths)
+    if table.having(SHARE):
+        ceilings = trace[q.GPU_FREQUENCY_MAX]
+        if np.isnan(ceilings).all():
+            ceilings = _ceiling(trace[q.GPU_FREQUENCY], 100 * table.having(SHARE)[0].values[rows])
+        # Release 0.1, whose files have no lengths, wrote the ceiling as heat had lowered it.
+        is_hot = (trace[q.THERMAL_THROTTLED] > 0) & (not table.having(LENGTH))
+        trace.series[q.GPU_FREQUENCY_MAX] = np.where(is_hot, np.fmax.accumulate(ceilings), ceilings)
+    if form is formats.OWN or hints.columns or any(column.is_judged for column in table.header.figures):
+        notes.insert(0, table.explanation())
+    return trace
+
+
+def _add_totals(trace: Trace, table: Table, rows: Rows) -> None:
+    """Some rails feed others, so a tool's own sum of them can be too high."""
+    rails = {
+        re.sub(r"\W", "_", _AROUND_A_RAIL.sub("", each.name)).upper(): each for each in table.having(RAIL)
+    }
+    if total := total_rails(rails):
+        trace.series[q.POWER] = np.sum([rails[name].values[rows] for name in total], axis=0)
+    if cores := [column.values[rows] for column in table.having(CORE)]:
+        online = np.isfinite(cores).sum(axis=0)
+        trace.series[q.CPU_UTILIZATION] = np.nansum(cores, axis=0) / np.where(online, online, np.nan)
+        trace.series[q.CPU_BUSIEST_CORE] = np.fmax.reduce(cores)
+
+
+def _mend(trace: Trace) -> None:
+    """Leave out the figures that cannot be true."""
+    if _INTEGRATED.search(trace.subject.gpu_name or ""):
+        trace.series.pop(q.MEMORY_BUSY, None)
+    if trace.subject.logged_by and not np.nansum(trace[q.MEMORY_BANDWIDTH]):  # as it is without root
+        trace.series.pop(q.MEMORY_BANDWIDTH, None)
+    watts, limits = trace[q.POWER], trace[q.POWER_LIMIT]
+    if (glitches := (watts > _OVER_THE_LIMIT * limits) & (limits > 0)).any():
+        trace.notes.append(
+            f"{watts[glitches][0]:.0f} W is impossible at a limit of {limits[glitches][0]:.0f} W. "
+            f"Such figures were left out: {glitches.sum()}."
+        )
+        watts[glitches] = np.nan
+
+
+def _ceiling(hertz: Values, percent: Values) -> Values:
+    """The ceiling that the two clock columns imply: one value, unless it changed during the run."""
+    ceilings: Values = 100 * hertz / np.where((percent > 0) & (hertz > 0), percent, np.nan)
+    if np.isnan(ceilings).all():
+        return ceilings
+    surest = ceilings[np.nanargmax(np.where(np.isnan(ceilings), np.nan, percent))]
+    rounding = 0.06 + 100 * 1e6 / surest  # of the percentage, and of two whole MHz
+    return np.where(np.abs(100 * hertz / surest - percent) <= rounding, surest, ceilings)

@@ -11,13 +11,10 @@ import numpy as np
 
 from jetgauge.model import quantities as q
 from jetgauge.model.modules import total_rails
-from jetgauge.model.quantities import Quantity
 from jetgauge.model.trace import Subject, Trace, Values
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.traces.logs.cells import CUT_SHORT, Block, CellError, Converter, Tally
+from jetgauge.traces.logs.cells import Block, CellError, Converter, Tally
 from jetgauge.traces.logs.clock import DateColumn, timed_rows
-
-PLATFORM = "Jetson (tegrastats log)"
 
 # The patterns see lines in lower case. Each begins with plain text, which `re` finds fastest.
 _RAM = re.compile(r"ram (\d+/\d+)mb")
@@ -47,16 +44,9 @@ def is_tegrastats(lines: Iterable[str]) -> bool:
     return any(_RAM.search(line.lower()) for line in lines)
 
 
-def read_tegrastats(blocks: Iterable[Block], interval_seconds: float | None) -> Trace:
-    reader = _Reader()
-    for block in blocks:
-        reader.add(block)
-    return reader.trace(interval_seconds)
-
-
-class _Reader:
-    def __init__(self) -> None:
-        self._parts: dict[Quantity, list[Values]] = defaultdict(list)
+class TegrastatsLog:
+    def __init__(self, blocks: Iterable[Block]) -> None:
+        self._parts: dict[q.Quantity, list[Values]] = defaultdict(list)
         self._dates = DateColumn(["%m %d %Y %H:%M"])
         self._load, self._clock = Converter(_load_ratio), Converter(_clock_hertz)
         self._used = Converter(lambda text: float(text.partition("/")[0]) * 2**20)
@@ -65,10 +55,13 @@ class _Reader:
         self._held: list[str] = []  # the last lines so far, since the next block may go on with one
         self._added_stamps: list[Values] = []
         self._tally, self._torn = Tally(), 0
-        self._notes: list[str] = []
-        self._is_orin = self._is_open = False
+        self._family = "Jetson"
+        self._is_open = False  # the next line may be a piece of the last
+        for block in blocks:
+            self._join(block)
+        self._read(self._held)
 
-    def add(self, block: Block) -> None:
+    def _join(self, block: Block) -> None:
         lines = self._held
         for line in block.lines:
             lower = line.lower()
@@ -86,7 +79,7 @@ class _Reader:
                 self._tally.leave_out(line, len(lines))
                 self._is_open = False
         if block.unterminated and self._is_open and len(lines) > 1 and _is_cut(*lines[-2:]):
-            self._notes.append(CUT_SHORT)
+            self._tally.is_cut_short = True
             lines.pop()
         self._held = lines[-2:]
         self._read(lines[:-2])
@@ -95,7 +88,7 @@ class _Reader:
         if not lines:
             return
         self._tally.keep(len(lines))
-        self._is_orin |= _ORIN_SENSOR in lines[0]
+        self._family = "Orin" if _ORIN_SENSOR in lines[0] else self._family
         heads = [line[: line.find("ram ") + 4] for line in lines]
         stamps = _field(_STAMP, heads)
         if not any(stamps):
@@ -104,17 +97,16 @@ class _Reader:
             self._dates.add(stamps)
         except CellError as error:
             raise JetgaugeError(f"{error.cell!r} is not a time in tegrastats' form, MM-DD-YYYY.") from None
-        for quantity, values in self._figures(lines, _field(_RAM, lines)).items():
+        for quantity, values in self._figures(lines).items():
             self._parts[quantity].append(values)
 
-    def _figures(self, lines: Sequence[str], memory: Sequence[str]) -> dict[Quantity, Values]:
-        gpu, emc = _field(_GPU, lines), _field(_EMC, lines)
-        load, clock = self._load(gpu), self._clock(gpu)
+    def _figures(self, lines: Sequence[str]) -> dict[q.Quantity, Values]:
+        gpu, emc, memory = (_field(pattern, lines) for pattern in (_GPU, _EMC, _RAM))
         celsius = self._number(_field(_GPU_TEMPERATURE, lines))
         cpu_mean, cpu_busiest = _cores(_field(_CPU, lines))
         return {
-            q.GPU_UTILIZATION: load,
-            q.GPU_FREQUENCY: np.where((clock == 0) & (load > 0), np.nan, clock),  # 0 means gated
+            q.GPU_UTILIZATION: self._load(gpu),
+            q.GPU_FREQUENCY: self._clock(gpu),
             q.CPU_UTILIZATION: cpu_mean,
             q.CPU_BUSIEST_CORE: cpu_busiest,
             q.MEMORY_USED: self._used(memory),
@@ -136,7 +128,6 @@ class _Reader:
         return total
 
     def trace(self, interval_seconds: float | None) -> Trace:
-        self._read(self._held)
         if self._torn > self._tally.rows / 2:
             raise JetgaugeError(
                 "Its lines are broken within their figures, as a narrow terminal wraps them.",
@@ -152,10 +143,9 @@ class _Reader:
         for quantity in _ENGINES:
             if not series[quantity].any():  # most releases print no share, even of a busy engine
                 del series[quantity]
-        stamps, notes = self._dates.stamps(), self._notes + self._tally.notes()
-        notes += [f"Lines that are broken within a figure, and were left out: {self._torn}."] * (
-            self._torn > 0
-        )
+        stamps, notes = self._dates.stamps(), self._tally.notes()
+        if self._torn:
+            notes.append(f"Lines that are broken within a figure, and were left out: {self._torn}.")
         if np.isnan(series[q.MEMORY_BANDWIDTH]).mean() > 0.1:
             notes.append(
                 "Memory bandwidth is unknown where EMC_FREQ is absent, or is a false `0%` with no clock, "
@@ -170,8 +160,8 @@ class _Reader:
         if len(stamps) / 2 < len(dated) < len(stamps):  # a damaged line has lost its stamp
             stamps = np.interp(np.arange(len(stamps)), dated, stamps[dated])
         stamps = np.floor(stamps) if whole_seconds else stamps
-        times, lengths = timed_rows(stamps, interval_seconds, notes, whole_seconds=whole_seconds)
-        subject = Subject(PLATFORM, logged_by="tegrastats", family="Orin" if self._is_orin else "Jetson")
+        times, lengths = timed_rows(stamps, interval_seconds, notes, whole_seconds)
+        subject = Subject("Jetson (tegrastats log)", logged_by="tegrastats", family=self._family)
         return Trace(times, lengths, series, subject, notes=notes, events=list(self._tally.events.values()))
 
 
