@@ -38,6 +38,7 @@ def own(header, row):
         ("gpu_clock", "1410", q.GPU_FREQUENCY, 1410e6),
         ("GPU Frequency", "624750000", q.GPU_FREQUENCY, 624.75e6),
         ("sm_clock [GHz]", "1.41", q.GPU_FREQUENCY, 1410e6),
+        ("sm_mhz", "1410", q.GPU_FREQUENCY, 1410e6),
         ("power", "240", q.POWER, 240),
         ("power", "7400", q.POWER, 7.4),
         ("power", "740 mW", q.POWER, 0.74),
@@ -270,3 +271,67 @@ def test_gzip(tmp_path):
 def test_a_models_name_does_not_tell_gpus_apart(tmp_path):
     with pytest.raises(JetgaugeError, match="--gpu-count 2"):
         trace_of(tmp_path, "time,GPU,util\n" + text_of(f"{n // 2},A100,{n % 2 * 99}" for n in range(12)))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        own("GR3D_FREQ (%),power", "9,153"),
+        own("gpu_util,emc_freq,power", "9,2133,153"),
+        own("gpu_util,cpu1,cpu2,power", "9,5,7,153"),
+        own("gpu_util,cpu_mw,power", "9,800,153"),
+        own("gpu_util,power", "9,153") + "1800000004,0,0\n",
+    ],
+    ids=["gr3d", "emc", "cores", "milliwatts", "zero"],
+)
+def test_watts_are_not_assumed_of_what_may_be_a_jetsons_rail(tmp_path, text):
+    with pytest.raises(JetgaugeError, match=r"unsure.*`--column power=W` or `--column power=mW`"):
+        trace_of(tmp_path, text)
+    assert trace_of(tmp_path, text, columns=[("power", "mW")])[q.POWER][0] == pytest.approx(0.153)
+    assert trace_of(tmp_path, text.replace(",153", ",7400"))[q.POWER][0] == pytest.approx(7.4)
+
+
+def test_a_cards_other_columns_cast_no_doubt_on_watts(tmp_path):
+    assert trace_of(tmp_path, own("gpu_util,memclock,cpu_pct,power", "9,1593,5,153"))[q.POWER][0] == 153
+
+
+def test_an_empty_memory_size_shows_no_unit(tmp_path):
+    with pytest.raises(JetgaugeError, match="--column memory_used=GiB"):
+        trace_of(tmp_path, own("gpu_util,memory_used,memory_total", "9,12,"))
+
+
+def test_beside_a_cpus_figures_a_plain_name_may_be_the_hosts(tmp_path):
+    text = own("cpu_pct,gpu_util,gpu_memory_mb,total_memory_mb,temp", "5,64,900,32000,70")
+    trace = trace_of(tmp_path, text)
+    assert set(trace.series) == {q.GPU_UTILIZATION, q.MEMORY_USED}
+    assert "Not read: 'cpu_pct', 'total_memory_mb', 'temp'." in trace.notes[0]
+    assert trace_of(tmp_path, text, columns=[("temp", "gpu_temp")])[q.TEMPERATURE][0] == 70
+    assert q.MEMORY_USED not in trace_of(tmp_path, own("cpu_pct,gpu_pct,ram_used_mb", "5,64,900")).series
+    assert trace_of(tmp_path, own("cpu_pct,gr3d_pct,ram_used_mb", "5,64,900"))[q.MEMORY_USED][0] == 900 * MIB
+
+
+def test_a_column_gpu_is_an_index_only_if_it_goes_round(tmp_path):
+    def log(cells):
+        return "time,gpu,power_w\n" + text_of(f"{n},{cell},{100 + cell}" for n, cell in enumerate(cells))
+
+    assert len(trace_of(tmp_path, log([0] * 6).replace("power_w", "power.draw"))) == 6
+    assert [each[q.POWER].tolist() for each in traces_of(tmp_path, log([0, 1] * 3))] == [[100] * 3, [101] * 3]
+    for loads in ([0, 0, 1, 0, 1, 1], [0, 1, 2], [0] * 6, [99] * 6):
+        with pytest.raises(JetgaugeError, match="--column gpu=gpu_util"):
+            traces_of(tmp_path, log(loads))
+
+
+@pytest.mark.parametrize(
+    "layout", [logs.smi_panel(0, [80], 55), text_of([logs.DMON_HEADER, logs.dmon_line(load=80)])]
+)
+def test_a_jobs_own_output_beside_a_layout_is_no_row(tmp_path, layout):
+    output = ["loss 0.5, 12, 0.25, 7", "shape 1,2,3,4,5,6,7,8,9", 'said "go']
+    trace = trace_of(tmp_path, text_of([layout, *output * 4]))
+    assert (trace[q.GPU_UTILIZATION].tolist(), "left out: 12" in trace.notes[0]) == ([0.8], True)
+
+
+def test_a_table_that_never_names_the_gpu_is_read_once_the_user_does(tmp_path):
+    text = "sec,mw\n0,13\n1,57\n"
+    with pytest.raises(JetgaugeError, match="say which column"):
+        trace_of(tmp_path, text)
+    assert trace_of(tmp_path, text, columns=[("mw", "power [mW]")])[q.POWER] == pytest.approx([0.013, 0.057])

@@ -88,9 +88,11 @@ class Rule(NamedTuple):
 class Column:
     """Its values are in its own unit until `settle`. Those of a text are places in `texts`."""
 
-    def __init__(self, place: int, name: str, rule: Rule, unit: str) -> None:
+    def __init__(self, place: int, name: str, rule: Rule, unit: str, is_told: bool) -> None:
         self.place, self.name, self.rule, self.unit = place, name.strip(), rule, unit
         self.meaning, self.scale = rule.meaning, _SCALES.get(rule.symbol)
+        # Power and temperature could be anything's, unless the name or the user says otherwise.
+        self.is_gpus = is_told or rule.meaning is q.GPU_UTILIZATION or bool(re.search("(?i)gpu|gr3d", name))
         self.mark: str | None = None  # of decimals
         self.is_judged = False  # the unit is from the size of the values
         self.texts: dict[str, int] = {}
@@ -139,15 +141,18 @@ class Column:
         except CellError:
             return math.inf
 
-    def settle(self, peak: float, notes: list[str]) -> None:
-        """Put the values in base units, less the impossible ones. The peak shows an unstated unit."""
+    def settle(self, peak: float, doubted: str, notes: list[str]) -> None:
+        """Put the values in base units, less the impossible ones.
+
+        The peak shows an unstated unit, but never the doubted one.
+        """
         assert self.scale
         values, symbol = self.values, self.rule.symbol
         factors, (least, most), (low, high), likely = self.scale
         most = math.inf if self.meaning == SHARE else most
         half = (values > 0).sum() / 2
         possible = [unit for unit, factor in factors.items() if (values * factor > most).sum() <= half]
-        fitting = [unit for unit in likely.split() if low <= peak * factors[unit] <= high]
+        fitting = [unit for unit in likely.split() if low <= peak * factors[unit] <= high and unit != doubted]
         is_elapsed = symbol == "s" and peak < low and not np.median(np.diff(values, prepend=values[0])) >= 100
         fitting += [symbol] if is_elapsed or not peak > 0 else []
         choices = [self.unit] if self.unit else [self.rule.unit, *fitting]
@@ -187,6 +192,11 @@ def _ours(header: str | None) -> str:
 
 
 _MEMORY = "(mem|memory|v?ram)"
+JETSONS = "jetson|tegra|gr3d|vdd|pom.5v|(?<![a-z])(emc|soc)(?![a-z])"  # words that only its headers have
+# Beside a CPU's figures, these are as likely the host's as the GPU's.
+_ALSO_HOSTS = re.compile(
+    "(used|total)?(mem|memory|ram)(used|total|usage)?|temp(erature)?|util(i[sz]ation)?|clock|clk|freq(uency)?"
+)
 _LAB = [
     Rule(q.TIME_HEADER, TIME, "s"),
     Rule(_ours(q.FREQUENCY_SHARE_HEADER), SHARE, "%"),
@@ -231,7 +241,7 @@ _OWN = [
     Rule("used(gpu|gr3d)%", q.GPU_UTILIZATION),
     *_usual(q.DECODER, "dec(oder)?util(i[sz]ation)?"),
     *_usual(q.ENCODER, "enc(oder)?util(i[sz]ation)?"),
-    *_usual(q.GPU_FREQUENCY, "(sm|core|graphics)?(clock|clk|freq|frequency)(speed|sm)?|MHz"),
+    *_usual(q.GPU_FREQUENCY, "(sm|core|graphics)?(clock|clk|freq|frequency)(speed|sm)?|(sm)?MHz"),
     *_usual(q.MEMORY_USED, f"{_MEMORY}used|used{_MEMORY}|{_MEMORY}(usage)?MiB"),
     *_usual(q.MEMORY_TOTAL, f"{_MEMORY}total|total{_MEMORY}"),
     *_usual(q.POWER, "(inst)?(power|pwr)(draw|usage|used|consumption|inst)?|watts|W"),
@@ -305,12 +315,16 @@ class Header:
         key, named_unit = split_name(name if told is None or told_unit else told)
         if self.format is OWN and key == "index" and len(set(cells)) == len(cells):  # it counts the rows
             return None
+        may_be_hosts = self.format is OWN and "cpu" in self.line.lower() and _ALSO_HOSTS.fullmatch(key)
+        is_shared = "ram" in key and re.search(JETSONS, self.line.lower())  # a Jetson's GPU has no other
+        if may_be_hosts and not is_shared and told is None:
+            return None
         below = [squeezed(cell.strip("[]() ")) for cell in cells[:1]]  # a row of units
         below += [unit_after(cell) or "" for cell in cells[:5]]
         stated = told_unit or named_unit
         units = [stated] if stated else [*(UNITS[each] for each in below if each in UNITS), ""]
         fitting = ((rule, unit) for unit in units for rule in self.format.rules if rule.fits(key, unit))
-        return next((Column(place, name, rule, unit) for rule, unit in fitting), None)
+        return next((Column(place, name, rule, unit, bool(told)) for rule, unit in fitting), None)
 
     def rows(self, lines: Iterable[str]) -> Iterator[list[str]]:
         return csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
@@ -328,16 +342,14 @@ def find_header(lines: Sequence[str], hints: Hints) -> int | None:
             break
         if re.search("(?i)gpu|gr3d|util|power|clocks|temp|memory", line) or hints.columns:
             header = Header(line, hints)
-            is_of_gpu = header.format is not OWN or any(
-                column.meaning is q.GPU_UTILIZATION or re.search("(?i)gpu|gr3d", column.name)
-                for column in header.columns
-            )
+            is_of_gpu = header.format is not OWN or any(column.is_gpus for column in header.columns)
             named = len(header.columns) + len(header.figures)
             if is_of_gpu and named >= most and not COMMAND.search(line):
                 best, found, most = header, index, named
     return found
 
 
+_NO_CELLS = str.maketrans(SEPARATORS + '"', "    ")  # so that a job's own output never passes for a row
 _DMON_HEADER = re.compile(r"(?i)#\s*(date\s+)?(time\s+)?gpu +\w+ +\w")
 _PANEL_HEADER = (
     "timestamp,index,name,temperature.gpu,power.draw,power.limit,memory.used,memory.total,utilization.gpu"
@@ -360,7 +372,8 @@ def as_csv(first_lines: Sequence[str], blocks: Iterable[Block]) -> Iterable[Bloc
 
 def _dmon_row(line: str) -> str:
     cells = line.lstrip("#").split()
-    return ",".join(cells) if line[:1] == "#" or (cells and cells[0][0].isdigit()) else line
+    is_row = line[:1] == "#" or (cells and cells[0][0].isdigit())
+    return ",".join(cells) if is_row else line.translate(_NO_CELLS)
 
 
 def _panel_rows(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -369,7 +382,7 @@ def _panel_rows(blocks: Iterable[Block]) -> Iterator[Block]:
     for block in blocks:
         for line, match in zip(block.lines, map(_PANEL_LINE.match, block.lines)):
             if not match:
-                rows.append(line)
+                rows.append(line.translate(_NO_CELLS))
             elif match.lastindex == 8 and gpu and line.count("|") > 3:
                 rows.append(",".join([date, gpu, *match.groups("")[2:8]]))
             elif match.lastindex == 9:

@@ -27,6 +27,7 @@ _UNITS_ROW = {*formats.UNITS, "", "idx", "yyyymmdd", "hh:mm:ss", "bool", "errs",
 _MISFIT = "\0"  # stands before the text of a line that has not the header's number of cells
 _INTEGRATED = re.compile(r"(?i)\b(Thor|Orin|GB10)\b")  # their memory figure is a constant 0
 _ORINS = re.compile(r"(?i)\borin\b|\bsoc2\b|vdd_gpu_soc")  # its name, a sensor and a rail
+_NEAR_A_RAIL = re.compile(rf"{formats.JETSONS}|swap|cpu.?\d|(?<![a-z])mw(?![a-z])", re.IGNORECASE)
 _AROUND_A_RAIL = re.compile(r"(?i)^power.|.in.power.*| *[\[(].*")
 _AN_INDEX = re.compile(r"(?i)(gpu|cuda|card)?\W*\d+")
 _OVER_THE_LIMIT = 2  # a card's spikes stay below this many times its power limit
@@ -87,21 +88,17 @@ class Table:
         for column in header.columns:
             # A tool's columns for one figure stand in for each other. Of people's own, one is read.
             is_tools = header.format.logged_by and column.rule.unit and column.meaning != TIME
-            rival = chosen.setdefault(
-                formats.split_name(column.name)[0] if is_tools else column.meaning, column
-            )
+            key = formats.split_name(column.name)[0] if is_tools else column.meaning
+            rival = chosen.setdefault(key, column)
             if not is_tools and rival is not column and rival.rule == column.rule and column in figures:
                 raise JetgaugeError(
                     f"There are two columns for one figure, {shown(rival.name)} and {shown(column.name)}.",
                     f"Remove one, or leave it out with {column.option('')}.",
                 )
-        if (gpu := chosen.get(INDEX)) and gpu.rule is formats.BARE_GPU and q.GPU_UTILIZATION not in chosen:
-            cause = f"The meaning of the column {shown(gpu.name)} is unsure."
-            raise JetgaugeError(cause, f"Give {gpu.option('gpu_util')} or {gpu.option('gpu_index')}.")
         return list(chosen.values())
 
     def _split(self, lines: list[str]) -> list[str]:
-        """One line's after another's, and of each as many as the header has."""
+        """The cells of all the lines in one list, with as many for each line as the header has."""
         separator, width = self.header.separator, self.header.width
         joined = separator.join(lines)
         if '"' not in joined and set(map(str.count, lines, itertools.repeat(separator))) == {width - 1}:
@@ -118,6 +115,7 @@ class Table:
         return cells
 
     def _add(self, cells: list[str]) -> None:
+        """A line is a row if one of its figures can be read. Only the others are looked at one by one."""
         width, count = self.header.width, len(cells) // self.header.width
         figures = [column for column in self.columns if column in self.header.figures]
         if not self.tally.rows:
@@ -135,7 +133,7 @@ class Table:
             is_row[at] = not row[0].startswith(_MISFIT) and any(map(self._is_datum, row))
             others += [] if is_row[at] else [(at, row)]
         for above, (at, row) in enumerate(others):
-            self._leave_out(row, at, at - above, heads_rows=bool(is_row[at + 1 : at + 2].any()))
+            self._leave_out(row, self._line + 1 + at, at - above, heads_rows=any(is_row[at + 1 : at + 2]))
         places, kept = np.flatnonzero(is_row), is_row.tolist()
         for column in self.columns if len(places) else []:
             own = self._cells_of(column, cells)
@@ -174,18 +172,16 @@ class Table:
                 self.tally.quote_if_error(cell, cells.index(cell))
             column.parts.append(values)
 
-    def _leave_out(self, row: list[str], at: int, rows_above: int, *, heads_rows: bool) -> None:
+    def _leave_out(self, row: list[str], number: int, rows_above: int, *, heads_rows: bool) -> None:
         header, line = self.header, self.header.separator.join(row)
         if row[0].startswith(_MISFIT):
             line = row[0][1:]
             if is_mostly_numbers(line):
-                self._damaged.append(self._line + at + 1)
+                self._damaged.append(number)
         elif _words(line) == self._words:
             return
         elif heads_rows and not formats.COMMAND.search(line) and formats.Header(line, self._hints).figures:
-            raise JetgaugeError(
-                f"Its columns change at row {self._line + at + 1}, to {shown(line, 200)}.", "Split it there."
-            )
+            raise JetgaugeError(f"Its columns change at row {number}, to {shown(line)}.", "Split it there.")
         if not all(squeezed(cell) in _UNITS_ROW for cell in line.split(header.separator)):
             self.tally.leave_out(line, rows_above)
 
@@ -198,7 +194,8 @@ class Table:
                 "Check the header, and that no number holds the separator.",
             )
         if not rows:
-            raise JetgaugeError("It has a header, but no rows of data.", " ".join(self.tally.events.values()))
+            cause = f"It has no rows of data under {shown(self.header.line, 200)}, which looks like a header."
+            raise JetgaugeError(cause, " ".join(self.tally.events.values()))
         self.notes = self.tally.notes()
         numbers = [column for column in self.columns if column.scale and column.parts]
         for column in self.columns:
@@ -206,8 +203,10 @@ class Table:
         for column in numbers:
             # The memory in use can be next to none, so the memory's size shows the unit of both.
             size = self.having(q.MEMORY_TOTAL) if column.meaning is q.MEMORY_USED else []
-            telling = next((each for each in size if not each.unit), column)
-            column.settle(np.fmax.reduce(telling.values), self.notes)
+            telling = next((each for each in size if not each.unit and (each.values > 0).any()), column)
+            # A Jetson's rail can stay under 500 mW, and reads 0 when it is idle. A card never does.
+            may_be_rail = _NEAR_A_RAIL.search(self.header.line) or (column.values == 0).any()
+            column.settle(np.fmax.reduce(telling.values), "W" if may_be_rail else "", self.notes)
         times = [column.values for column in self.having(TIME)]
         self.stamps = self._dates.stamps() if self._dates else times[0] if times else np.full(rows, np.nan)
         self.whole_seconds = bool(self._dates) and not np.nansum(self.stamps % 1)
@@ -238,6 +237,9 @@ def _gpus(table: Table, count: int | None) -> dict[str | None, Rows]:
     """Each GPU's rows, by its index. Rows that take turns are never told apart by a guess."""
     for column in table.having(INDEX):
         texts = {text: place for text, place in column.texts.items() if text}
+        if column.rule is formats.BARE_GPU and _may_be_load(column, table):
+            cause = f"The meaning of the column {shown(column.name)} is unsure."
+            raise JetgaugeError(cause, f"Give {column.option('gpu_util')} or {column.option('gpu_index')}.")
         if len(texts) > MOST_GPUS:
             cause = f"The column {shown(column.name)} names more than {MOST_GPUS} GPUs."
             raise JetgaugeError(cause, f"If it is no GPU's index, give {column.option('')}.")
@@ -257,6 +259,15 @@ def _gpus(table: Table, count: int | None) -> dict[str | None, Rows]:
         table.notes.append("No column names the GPU, so all rows are taken for one's. See --gpu-count.")
     count = min(count or 1, len(table.stamps))
     return {str(gpu): slice(gpu, None, count) for gpu in range(count)}
+
+
+def _may_be_load(column: Column, table: Table) -> bool:
+    """An index goes round from 0. So does an idle GPU's load, but nvidia-smi has another name for that."""
+    count, rows = len(column.texts), np.arange(len(column.values))
+    is_from_zero = list(column.texts) == [str(index) for index in range(count)]
+    goes_round = is_from_zero and len(rows) >= 2 * count and (column.values == rows % count).all()
+    is_index = goes_round and (count > 1 or table.header.format.logged_by)
+    return not (is_index or table.having(q.GPU_UTILIZATION))
 
 
 def _turns(table: Table, count: int | None) -> int:
@@ -324,9 +335,7 @@ def _trace(table: Table, rows: Rows, gpu: str | None, hints: Hints) -> Trace:
 
 def _add_totals(trace: Trace, table: Table, rows: Rows) -> None:
     """Some rails feed others, so a tool's own sum of them can be too high."""
-    rails = {
-        re.sub(r"\W", "_", _AROUND_A_RAIL.sub("", each.name)).upper(): each for each in table.having(RAIL)
-    }
+    rails = {re.sub(r"\W", "_", _AROUND_A_RAIL.sub("", c.name)).upper(): c for c in table.having(RAIL)}
     if total := total_rails(rails):
         trace.series[q.POWER] = np.sum([rails[name].values[rows] for name in total], axis=0)
     if cores := [column.values[rows] for column in table.having(CORE)]:
