@@ -80,7 +80,7 @@ groups:
           description: Improve the cooling or lighten the load. On a discrete card, check the power supply too.
 
       - alert: JetgaugeOverCurrent
-        expr: sum without (alarm) (increase(jetgauge_overcurrent_events_total[10m])) > 0
+        expr: sum without (alarm) (increase(jetgauge_overcurrent_events_total{alarm!="oc3"}[10m])) > 0
         labels:
           severity: warning
         annotations:

@@ -50,7 +50,7 @@ def board(mode="MAXN_SUPER", module="Orin Nano 8GB"):
         'temperature_throttle_celsius{sensor="gpu"}': steady(99),
         'temperature_throttle_celsius{sensor="cv0"}': steady(99),  # powered down, so it has no temperature
         'thermal_throttled{device="gpu"}': steady(0),
-        'overcurrent_events_total{alarm="oc3"}': steady(7),  # from before the first scrape
+        'overcurrent_events_total{alarm="oc1"}': steady(7),  # from before the first scrape
         'fan_pwm_ratio{fan="fan"}': steady(0.6),
         'fan_speed_rpm{fan="fan"}': steady(3500),
         "load_errors_total": steady(0),
@@ -90,7 +90,7 @@ FAULTS = {
     "card throttled by heat": (
         changed({'gpu_throttled{gpu="0",reason="thermal"}': changes(0, 1)}), 6, "Throttling", {"gpu": "0"}),
     "over-current": (
-        changed({'overcurrent_events_total{alarm="oc3"}': changes(7, 8, 12)}), 13, "OverCurrent", {}),
+        changed({'overcurrent_events_total{alarm="oc1"}': changes(7, 8, 12)}), 13, "OverCurrent", {}),
     "memory runs out": (changed({"memory_available_bytes": changes(1e9, 2e8)}), 5, "MemoryExhausted", {}),
     "fan stops": (changed({RPM: changes(3500, 0)}), 5, "FanStalled", {"fan": "fan"}),
     "slow clock": (changed({CLOCK: changes(1020e6, 612e6)}), 11, "ClockUnderCeiling", {"gpu": "0"}),
@@ -108,7 +108,8 @@ HEALTHY = {
         'fan_pwm_ratio{fan="fan"}': changes(0.6, 0), RPM: changes(3500, 0)}),
     "fanless": changed({RPM: steady(0)}),
     "one failed scrape and one throttled moment": changed({"up": blip(1, 0), THROTTLED: blip(0, 1)}),
-    "rebooted": changed({'overcurrent_events_total{alarm="oc3"}': changes(7, 0)}),
+    "rebooted": changed({'overcurrent_events_total{alarm="oc1"}': changes(7, 0)}),
+    "the module's own spikes": changed({'overcurrent_events_total{alarm="oc3"}': changes(7, 8, 12)}),
     "GPU load unknown": changed({
         'gpu_busy_seconds_total{gpu="0"}': steady(5), 'gpu_observed_seconds_total{gpu="0"}': steady(5),
         CLOCK: steady(306e6)}),

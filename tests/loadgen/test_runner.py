@@ -68,7 +68,7 @@ def test_a_run_reports_each_phase_and_frees_its_memory(device):
 def test_work_per_joule_uses_the_boards_power(emulated, monkeypatch):
     monkeypatch.setattr("jetgauge.runs.load.LAG_SECONDS", 0)
     board = Readings(Reading(gpus={"0": Gpu(utilization_ratio=0.01)}, board_power_watts=8))
-    (phase,) = run_profile(one_phase("fma", 0.5), board, device=emulated).phases
+    (phase,) = run_profile(one_phase("fma", 2.2), board, device=emulated).phases
     assert (phase.watts, phase.operations_per_joule) == pytest.approx((8, phase.operations_per_second / 8))
 
 
@@ -91,7 +91,7 @@ def test_of_several_cards_the_loaded_one_is_known_by_its_address(emulated, monke
     cards = {"0": Gpu(address="0000:03:00.0", power_watts=70), "1": Gpu(address=address, power_watts=700)}
     for card in cards.values():
         card.utilization_ratio = 0.0
-    (phase,) = run_profile(one_phase("fma"), Readings(Reading(gpus=cards)), device=emulated).phases
+    (phase,) = run_profile(one_phase("fma", 2.2), Readings(Reading(gpus=cards)), device=emulated).phases
     assert phase.watts == watts
 
 

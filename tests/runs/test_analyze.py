@@ -189,3 +189,11 @@ def test_a_drivers_error_is_shown_and_saved(folder):
     assert "Event:   After 5 rows" in jetgauge("analyze", "lost.csv", "-o", "run.csv").stdout
     (event,) = analyzed(folder, "run.csv")["events"]
     assert error in event
+
+
+def test_a_log_can_be_converted_again(tmp_path):
+    log = tmp_path / "run.log"
+    log.write_text(text_of(tegrastats_line(second=second) for second in range(5)))
+    for _ in range(2):
+        jetgauge("analyze", log, "-o", tmp_path / "run.csv", check=True)
+    assert len(list(tmp_path.glob("run*.csv"))) == 2

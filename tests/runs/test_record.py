@@ -356,7 +356,7 @@ def test_a_program_that_starts_meanwhile_is_named_and_the_commands_own_is_not():
         wait_for(lambda: "Phase 1" in record.stderr.readline())
         with running([*load, "1m"], **PIPES) as other:
             notes = str(json.loads(record.communicate(timeout=60)[0])["notes"])
-    assert (notes.count("(pid "), f"(pid {other.pid})" in notes, "after the command" in notes) == (
+    assert (notes.count("(pid "), f"(pid {other.pid})" in notes, "after it had ended" in notes) == (
         1,
         True,
         True,

@@ -113,7 +113,10 @@ def analyze(
     saver = Saver(writer, columns == "all")
     is_plot = bool(output and output.lower().endswith(".png"))
     if len(files) > 1 and output and not is_plot and all(map(Journal.is_one, files)):
-        _finish_each(files, read, output, Saver(options.new_writer(False, *files), saver.all_columns))
+        runs = _finish_each(files, read, output, Saver(options.new_writer(False, *files), saver.all_columns))
+        if as_json:
+            show_json(data.results_of_log(runs))
+        options.write_report(writer, report, runs)
     elif len(files) > 2:
         raise click.UsageError("Give one log, or two to compare.")
     elif len(files) == 2:
@@ -159,9 +162,9 @@ def _convert(runs: Sequence[Run], output: str, saver: Saver) -> None:
 
 def _finish_each(
     journals: Sequence[Path], read: Callable[[Path], list[Run]], output: str, saver: Saver
-) -> None:
-    """Oldest first, so that the newest keeps the name and the others are moved aside."""
-    finished = 0
+) -> list[Run]:
+    """Oldest first, so that the newest, which is returned, keeps the name and the others are moved aside."""
+    runs: list[Run] = []
     for path in sorted(journals, key=lambda path: path.name.rpartition(".unfinished-")[2]):
         try:
             runs = read(path)
@@ -170,9 +173,9 @@ def _finish_each(
             continue
         tell(f"Finishing {path}")
         _convert(runs, output, saver)
-        finished += 1
-    if not finished:
+    if not runs:
         raise JetgaugeError("None of these files has any rows.")
+    return runs
 
 
 def _save_comparison(before: Run, after: Run, output: str | None, report: Path | None, saver: Saver) -> None:

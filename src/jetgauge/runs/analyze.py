@@ -46,8 +46,10 @@ def indices(runs: Sequence[Run]) -> list[str]:
 
 
 def files_read(path: Path) -> list[Path]:
-    """The file, and any that `read_runs` takes facts from."""
-    return [] if path == STANDARD_INPUT or not path.name else list(saved.Files.beside(path))
+    """The file, and for a CSV the two that complete it."""
+    if path == STANDARD_INPUT:
+        return []
+    return list(saved.Files.beside(path)) if path.suffix.lower() == ".csv" else [path]
 
 
 def _runs_in(path: Path, hints: Hints) -> list[Run]:
