@@ -230,7 +230,8 @@ def _averages(title: str, runs: Runs, means_of: Callable[[Run], dict[str, float]
     rows = [
         [quantity.label, *(text.figure(quantity, each) for each in means)]
         for quantity in q.SUMMARIZED
-        if quantity is not q.GPU_FREQUENCY_MAX and any(quantity.key in each for each in means)
+        if quantity is not q.GPU_FREQUENCY_MAX
+        and any(text.is_worth_showing(quantity, each) for each in means)
     ]
     return [[title, *(step.title for step in runs)], *rows]
 

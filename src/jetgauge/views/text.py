@@ -147,12 +147,16 @@ def figure(quantity: Quantity, figures: dict[str, float]) -> str:
     return quantity.unit.label(figures.get(quantity.key)) or UNKNOWN
 
 
+def is_worth_showing(quantity: Quantity, figures: dict[str, float]) -> bool:
+    """A pipe or an engine that did nothing is not."""
+    return quantity.key in figures and bool(figures[quantity.key] or quantity.live)
+
+
 def figure_rows(assessment: Assessment) -> Rows:
     rows = [
         [quantity.label, figure(quantity, assessment.means), figure(quantity, assessment.peaks)]
         for quantity in q.SUMMARIZED
-        if quantity.key in assessment.means
-        and (assessment.peaks.get(quantity.key) or quantity.live)  # leave out the pipes that did nothing
+        if is_worth_showing(quantity, assessment.peaks)
     ]
     return [["", "Mean", "Peak"], *rows] if rows else []
 
