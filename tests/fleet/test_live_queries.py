@@ -67,7 +67,7 @@ def fleet(tmp_path_factory):
         }
         url = stack.enter_context(prometheus(folder, config))
         wait_for(lambda: len(query(url, "sum_over_time(up[1m]) > 2")) == 5, 60, "some scrapes")
-        alarm = next(troubled.glob("sys/class/hwmon/*/oc3_event_cnt"))
+        alarm = next(troubled.glob("sys/class/hwmon/*/oc1_event_cnt"))
         put(troubled, "/" + str(alarm.relative_to(troubled)), 999)
         wait_for(lambda: query(url, 'ALERTS{alertname="JetgaugeOverCurrent"}'), 60, "an alert")
         busy = 'min_over_time(jetgauge_gpu_utilization_ratio{instance="loaded:9810"}[6s]) > 0.95'

@@ -192,7 +192,8 @@ _BY_PIPES = (
          _PIPES + ".", ADVICE[Verdict.MEMORY_BOUND]),
     Rule(Verdict.MIXED, None, lambda s: (np.maximum(s.dram, s.arithmetic) >= _AT_WORK_FROM),
          _PIPES + ". Each is the limit for a part of the work.", ADVICE[Verdict.MIXED]),
-    Rule(Verdict.HOST_BOUND, Cause.SMALL_KERNELS, lambda s: (s.multiprocessors < 0.3) | (s.warps < 0.25),
+    Rule(Verdict.HOST_BOUND, Cause.SMALL_KERNELS,
+         lambda s: ((s.multiprocessors < 0.3) | (s.warps < 0.25)) & np.isfinite(s.multiprocessors + s.dram),
          ", with {multiprocessors:.0%} of its multiprocessors active. "
          "The kernels that it is given are too small to reach the limit of either arithmetic or memory.",
          _FOR_SMALL_KERNELS),
