@@ -28,7 +28,6 @@ _WANTS_ITS_CLOCK_FROM = 0.85  # of the time busy; a Jetson's governor aims at 70
 _CARD_HELD_BELOW = 0.7  # of its top clock: a GeForce's normal boost is 10 to 20% short of that
 
 COOL_IT = "Improve the cooling: check the fan, its profile and the airflow."
-SPARE_THE_SUPPLY = "Use the recommended power supply, unplug USB loads, or choose a lower power mode."
 _FOR_OVERCURRENT = (
     "`jetgauge doctor` names the alarm. oc3 counts the module's own spikes, which a lower power mode avoids; "
     "the others point to the supply."

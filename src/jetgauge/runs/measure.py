@@ -19,6 +19,7 @@ from jetgauge.model.gauges import busy_share
 from jetgauge.model.reading import GLANCE_SECONDS, IDLE_BELOW, Gpu, Reading
 from jetgauge.model.trace import Trace
 from jetgauge.runs.run import Command, Run
+from jetgauge.sampling.sampler import Sampler
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import readable
 from jetgauge.traces.recorder import Board, Recorder, tick_seconds
@@ -57,7 +58,7 @@ class CannotRunError(JetgaugeError):
 
 
 def measure(
-    board: Board,
+    board: Sampler,
     gpu: str,
     plan: Plan,
     signals: Sequence[int],
@@ -96,12 +97,10 @@ def measure(
     return run
 
 
-def _busy_by_itself(board: Board, gpu: str) -> float | None:
+def _busy_by_itself(board: Sampler, gpu: str) -> float | None:
     """How busy the GPU stays while no command of ours runs."""
+    board.wait_for_load(GLANCE_SECONDS)
     later = board.now().gpus.get(gpu, Gpu())
-    if later.observed_seconds is not None and later.observed_seconds < GLANCE_SECONDS:
-        time.sleep(GLANCE_SECONDS - later.observed_seconds)
-        later = board.now().gpus.get(gpu, Gpu())
     share = later.utilization_peak_ratio or later.utilization_ratio  # now may be a pause between two bursts
     for _ in range(_GLANCES):
         if (share or 0) < IDLE_BELOW:

@@ -9,7 +9,7 @@ from typing import Callable, Mapping, NamedTuple
 
 from jetgauge.model.reading import Reading, SourceHealth
 from jetgauge.sampling.counters import MAX_AGE_SECONDS
-from jetgauge.sources.source import Source, SourceAbsentError
+from jetgauge.sources.source import OVERLAPPING, Source, SourceAbsentError
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.ticker import Ticker
 
@@ -43,7 +43,7 @@ class LoadPace:
     @classmethod
     def of(cls, window_seconds: float, reading_period_seconds: float, *, sparing: bool) -> LoadPace:
         """Samples overlap, and so miss nothing, unless `sparing`. Each reading gets two or more."""
-        longest, overlapping = 0.4 * reading_period_seconds, 0.75 * window_seconds
+        longest, overlapping = 0.4 * reading_period_seconds, OVERLAPPING * window_seconds
         least = (SPARING_SECONDS, STEADY_SECONDS) if sparing else (0, 0)
         return cls(*(min(max(seconds, overlapping), longest) for seconds in least))
 

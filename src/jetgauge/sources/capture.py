@@ -18,7 +18,7 @@ from jetgauge.sources.kernel import KernelReader
 from jetgauge.sources.kernel.cpu import STAT
 from jetgauge.sources.kernel.gpu import CLIENT_ROW, CLIENTS, INDEX, LOAD_WINDOW_SECONDS, TOTAL_ROW, LoadProbe
 from jetgauge.sources.kernel.identity import NVPMODEL_CONF
-from jetgauge.sources.source import CONTAINER_ID
+from jetgauge.sources.source import CONTAINER_ID, OVERLAPPING
 from jetgauge.sources.tree import FORMAT, MAX_CAPTURE_BYTES, VERSION, Capture, Tree, open_tree
 from jetgauge.sources.watchdog import WatchedTree
 from jetgauge.support.errors import JetgaugeError
@@ -54,7 +54,7 @@ def _note_load(tree: _RecordingTree, device: str, railgate_allowed: bool) -> Non
     probe, ratios, until = LoadProbe(tree), [], time.monotonic() + GLANCE_SECONDS
     while (now := time.monotonic()) < until:
         ratios += [each for each in probe.read(device, railgate_allowed, now).values() if each is not None]
-        time.sleep(0.75 * LOAD_WINDOW_SECONDS)
+        time.sleep(OVERLAPPING * LOAD_WINDOW_SECONDS)
     if ratios and f"{device}/load" in tree.files:
         tree.files[f"{device}/load"] = str(round(1000 * fmean(ratios)))
 

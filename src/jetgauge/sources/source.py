@@ -12,6 +12,7 @@ from jetgauge.support.errors import JetgaugeError
 
 MAX_PROCESSES = 20
 MAX_OTHER_CONTAINERS = 10
+OVERLAPPING = 0.75  # of the time that a sample of the load covers: samples this far apart miss nothing
 OTHER = "other"
 CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 

@@ -8,7 +8,6 @@ from jetgauge.diagnosis.limits import (
     COOL_IT,
     HELD_DOWN_BELOW,
     LOW_MEMORY_FROM,
-    SPARE_THE_SUPPLY,
 )
 from jetgauge.model.modules import (
     SUPER_MODE,
@@ -39,6 +38,7 @@ _FOR_JETPACK_5 = (
     "Flashing this release again is no fix: the Super modes come with JetPack 6.2. If your software runs on "
     "that, and the carrier's maker offers it with Super, back up your data and move to it."
 )
+_SPARE_THE_SUPPLY = "Use the recommended power supply, unplug USB loads, or choose a lower power mode."
 _SPIKES = "oc3"  # unlike the other alarms, it climbs in normal use
 _FLASH_AGAIN = "Back up your data, and flash the board with NVIDIA's current release, or the carrier maker's."
 
@@ -278,7 +278,7 @@ def _overcurrent(reading: Reading, load: UnderLoad) -> Finding | None:
     return Finding(
         "over-current",
         f"{evidence} Each slows the clocks, unseen in their files.",
-        fix if is_spikes else SPARE_THE_SUPPLY,
+        fix if is_spikes else _SPARE_THE_SUPPLY,
     )
 
 
