@@ -188,7 +188,7 @@ def test_a_drivers_error_is_shown_and_saved(folder):
     )
     assert "Event:   After 5 rows" in jetgauge("analyze", "lost.csv", "-o", "run.csv").stdout
     (event,) = analyzed(folder, "run.csv")["events"]
-    assert error in event
+    assert error in event["text"]
 
 
 def test_a_log_can_be_converted_again(tmp_path):

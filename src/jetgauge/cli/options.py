@@ -6,7 +6,7 @@ import functools
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Collection, Sequence
 
 import click
 
@@ -15,6 +15,7 @@ from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.times import parse_duration
 
 if TYPE_CHECKING:
+    from jetgauge.runs.requirements import Requirement
     from jetgauge.runs.run import Run
     from jetgauge.support.files import Writer
 
@@ -89,6 +90,13 @@ report_option = click.option(
     metavar="FILE.html",
     help="Also write one page with all the figures and plots.",
 )
+require_option = click.option(
+    "--require",
+    "required",
+    multiple=True,
+    metavar="'KEY<VALUE'",
+    help="Exit with status 1 unless this holds, such as 'energy_joules<500'. May be repeated.",
+)
 interval_option = click.option(
     "--interval",
     type=_row_interval,
@@ -131,6 +139,28 @@ def write_report(writer: Writer, path: Path | None, runs: Sequence[Run], columns
 
         writer.write(path, report(runs, all_columns=columns == "all"))
         tell(f"Wrote {path}")
+
+
+def requirements(texts: Sequence[str], counted: Collection[str] | None = None) -> list[Requirement]:
+    """From --require, before anything runs. `counted` are the names that a run can count, if known."""
+    if not texts:
+        return []
+    from jetgauge.runs.requirements import parse_requirements
+
+    try:
+        return parse_requirements(texts, counted)
+    except JetgaugeError as error:
+        raise click.BadParameter(str(error), param_hint="--require") from error
+
+
+def all_hold(requirements: Sequence[Requirement], run: Run, name: str = "") -> bool:
+    """Tell of each that does not. `name` says which run, where there are several."""
+    from jetgauge.runs.requirements import figures
+
+    faults = [fault for each in requirements if (fault := each.fault(figures(run)))]
+    for fault in faults:
+        tell(f"{name}: {fault}" if name else fault)
+    return not faults
 
 
 def prometheus_options(command: Command) -> Command:

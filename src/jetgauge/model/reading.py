@@ -122,6 +122,9 @@ class Process(Record):
     gpu: str
     gpu_memory_bytes: int
     container: Optional[str] = None  # the first 12 digits of its id
+    gpu_utilization_ratio: Optional[float] = None  # share of the time that it kept the GPU busy
+    cpu_utilization_ratio: Optional[float] = None  # in cores, so it may pass 1
+    run_seconds: Optional[float] = None  # since it started
 
 
 class Board(Record):

@@ -37,6 +37,8 @@ class Subject(msgspec.Struct, omit_defaults=True):
     logged_by: Optional[str] = None  # the tool that wrote a log, such as tegrastats or nvidia-smi
     family: Optional[str] = None  # for a Jetson's log that names no module: Orin, or else Jetson
     run_number: Optional[int] = None  # from 1, in a log that holds several runs
+    host: Optional[str] = None  # of the board that ran a load
+    serial: Optional[str] = None  # its module's. It goes into saved files, and never over HTTP
 
     @property
     def platform(self) -> str:
@@ -47,6 +49,14 @@ class Subject(msgspec.Struct, omit_defaults=True):
         """From a CSV, a plot or a metric, which mark a simulation in the name."""
         self.simulated = text.endswith(SIMULATED_SUFFIX)
         self.name = text[: len(text) - len(SIMULATED_SUFFIX) * self.simulated]
+
+
+class Event(msgspec.Struct, omit_defaults=True):
+    """Something that happened during a trace."""
+
+    kind: str  # such as driver-error
+    text: str  # a whole sentence
+    seconds: Optional[float] = None  # from the first row
 
 
 @dataclass
@@ -60,7 +70,7 @@ class Trace:
     started_at: float | None = None  # Unix seconds of the first row
     extra: dict[str, Values] = field(default_factory=dict)  # users' own columns, by header
     notes: list[str] = field(default_factory=list)  # assumptions that the reader must be told of
-    events: list[str] = field(default_factory=list)  # a driver's errors, quoted from a log
+    events: list[Event] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.times)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import List, Optional
@@ -17,6 +17,7 @@ from jetgauge.model import quantities as q
 from jetgauge.model.modules import module_named
 from jetgauge.model.reading import IDLE_BELOW
 from jetgauge.model.trace import Trace
+from jetgauge.runs.work import Work
 from jetgauge.support.text import say
 
 _OF_THE_LAB = {q.GPU_UTILIZATION, q.GPU_FREQUENCY, q.GPU_FREQUENCY_MAX}  # all that its four columns hold
@@ -42,6 +43,7 @@ class Run:
     interrupted: bool = False
     ruling: Ruling | None = None  # from the run that wrote a file, which saw more than the file's columns
     file: Path | None = None  # from which it was read
+    work: Work = field(default_factory=Work)
 
     @cached_property
     def assessment(self) -> Assessment:
@@ -84,7 +86,7 @@ class Run:
         return None
 
     @property
-    def work(self) -> PhaseResult | None:
+    def load_phase(self) -> PhaseResult | None:
         """What a load counted in its one working phase."""
         phases = [phase for phase in self.load.phases if phase.workload != "idle"] if self.load else []
         return phases[0] if len(phases) == 1 else None
@@ -92,7 +94,7 @@ class Run:
     @cached_property
     def shares(self) -> Shares | None:
         """Of the module's peaks, which are known for fp32 alone."""
-        trace, work = self.trace, self.work
+        trace, work = self.trace, self.load_phase
         module = module_named(trace.subject.module)
         if not (module and work) or not (work.precision == "fp32" or work.operation_unit is None):
             return None

@@ -16,8 +16,9 @@ from jetgauge.diagnosis.assessment import Ruling
 from jetgauge.diagnosis.rules import ADVICE
 from jetgauge.loadgen.result import LoadResult
 from jetgauge.model import quantities as q
-from jetgauge.model.trace import Subject, Trace, Values, row_lengths
+from jetgauge.model.trace import Event, Subject, Trace, Values, row_lengths
 from jetgauge.runs.run import Command, Run
+from jetgauge.runs.work import Work
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.files import renamed
 
@@ -55,7 +56,8 @@ class _Stored(msgspec.Struct, omit_defaults=True):
     load: Optional[LoadResult] = None
     interrupted: bool = False
     ruling: Optional[Ruling] = None
-    events: List[str] = []
+    events: List[Event] = []
+    work: Work = msgspec.field(default_factory=Work)
 
 
 class _Document(msgspec.Struct):
@@ -104,6 +106,7 @@ def document(run: Run, results: Dict[str, Any], csv_sha256: str) -> List[bytes]:
         run.interrupted,
         run.ruling,
         trace.events,
+        run.work,
     )
     head = msgspec.json.format(msgspec.json.encode({"format": FORMAT, "version": VERSION, **results}))
     return [head[: -len(b"\n}")], b',\n  "run": ', msgspec.json.encode(stored), b"\n}\n"]
@@ -224,7 +227,7 @@ def _run(stored: _Stored, path: Path) -> Run:
     extra = {header: values(column) for header, column in stored.extra.items()}
     trace = Trace(times, lengths, series, stored.subject, stored.started_at, extra, stored.notes)
     trace.events = stored.events
-    return Run(trace, stored.command, stored.load, stored.interrupted, stored.ruling)
+    return Run(trace, stored.command, stored.load, stored.interrupted, stored.ruling, work=stored.work)
 
 
 def _damaged(path: Path, cause: object) -> JetgaugeError:

@@ -14,6 +14,7 @@ from jetgauge.model.trace import Trace, Values
 from jetgauge.runs.run import Run
 from jetgauge.runs.saved import Files
 from jetgauge.support.text import printable, readable
+from jetgauge.views.work import work_results
 
 _ROWS_AT_ONCE = 20_000
 
@@ -28,14 +29,16 @@ def results(run: Run, files: Files | None = None) -> dict[str, Any]:
         "gpu": subject.gpu or "0",
         **({"run_number": subject.run_number} if subject.run_number else {}),
         "origin": subject.origin,
+        **{name: fact for name in ("host", "serial", "module", "l4t") if (fact := getattr(subject, name))},
         "simulated": subject.simulated,
         **msgspec.to_builtins(run.assessment),
         "seconds": run.seconds,
+        **work_results(run),
         "start": start and round(start, 3),
         "end": start and round(start + float(trace.ends.max(initial=0)), 3),
         "step_seconds": trace.step_seconds,
         "gaps": trace.gaps,
-        "events": trace.events,
+        "events": msgspec.to_builtins(trace.events),
         "gpu_frequency_percent_mean": percent and round(percent, 4),
         "clocks_pinned": subject.clocks_pinned,
         "interrupted": run.interrupted,

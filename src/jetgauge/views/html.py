@@ -14,6 +14,7 @@ from jetgauge.views import text as words
 from jetgauge.views.data import csv_header, csv_rows
 from jetgauge.views.plots import plot_comparison, plot_details, png
 from jetgauge.views.text import SIMULATED
+from jetgauge.views.work import named_phase_rows
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2330; background: #fff; max-width: 62rem;
@@ -66,6 +67,7 @@ def section(run: Run, title: str, file_name: str, all_columns: bool) -> list[str
     parts = [heading(title), *(labelled(*line) for line in lines)]
     parts.append(picture(png(plot_details(run)), f"The figures over time, with the phases marked: {title}"))
     tables = [
+        named_phase_rows(run),
         words.phase_rows(assessment) if len(assessment.phases) > 1 else [],
         words.figure_rows(assessment),
     ]

@@ -103,7 +103,7 @@ def summary_json(outcome: Outcome, files: Mapping[Step, Files], report: Path | N
         "report": report and readable(report),
         "problems": list(map(readable, outcome.problems)),
         **{
-            step.key: {**results(run, files[step]), "work": msgspec.to_builtins(run.work)}
+            step.key: {**results(run, files[step]), "work": msgspec.to_builtins(run.load_phase)}
             for step, run in outcome.runs.items()
         },
     }
@@ -243,13 +243,15 @@ def _row(label: str, runs: Runs, cell_of: Callable[[Run], str]) -> Rows:
 
 
 def _arithmetic(run: Run) -> str:
-    rate = run.work.operations_per_second if run.work else None
+    rate = run.load_phase.operations_per_second if run.load_phase else None
     return _rate(rate, "FLOP/s", run.shares.arithmetic if run.shares else None)
 
 
 def _traffic(run: Run) -> str:
     return _rate(
-        run.work.bytes_per_second if run.work else None, "B/s", run.shares.bandwidth if run.shares else None
+        run.load_phase.bytes_per_second if run.load_phase else None,
+        "B/s",
+        run.shares.bandwidth if run.shares else None,
     )
 
 

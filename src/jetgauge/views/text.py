@@ -16,6 +16,7 @@ from jetgauge.support.text import joined, printable, say
 from jetgauge.support.times import show_span
 from jetgauge.support.units import JOULES, MEGAHERTZ, PERCENT, SECONDS
 from jetgauge.views.data import changes, compared_figures
+from jetgauge.views.work import named_phase_rows, work_lines
 
 if TYPE_CHECKING:
     from jetgauge.runs.doctor import Examination
@@ -52,6 +53,7 @@ def render(run: Run, files: Files | None = None) -> str:
         rows = phase_rows(assessment, _MOST_PHASES_SHOWN)
         omitted = len(assessment.phases) + assessment.phases_omitted - (len(rows) - 1)
         blocks.append(table(rows) + (f"\nShorter phases not shown: {omitted}" if omitted else ""))
+    blocks.append(table(named_phase_rows(run)))
     blocks += map(paragraphs, (verdict_lines(run), note_lines(run), cost_lines(run)))
     return "\n\n".join(filter(None, blocks)) + (f"\n{wrote(files)}" if files else "")
 
@@ -106,7 +108,7 @@ def brief_verdict_lines(run: Run) -> Lines:
 
 
 def note_lines(run: Run) -> Lines:
-    events = [("Event", event) for event in run.trace.events]
+    events = [("Event", event.text) for event in run.trace.events]
     return events + [("Note", note) for note in run.assessment.notes]
 
 
@@ -139,6 +141,7 @@ def cost_lines(run: Run) -> Lines:
         *([("Command", f"{job} (exit status {run.exit_status})")] if job else []),
         ("Time", SECONDS.text(run.seconds) + ", stopped early" * run.interrupted),
         energy_line(run),
+        *work_lines(run),
         *([("Clocks", clocks)] if clocks else []),
     ]
 

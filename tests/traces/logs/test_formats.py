@@ -205,7 +205,7 @@ def test_the_plain_table_with_several_gpus_one_of_which_fails(tmp_path):
         300,
         4000 * MIB,
     )
-    assert "'ERR!'" in busy.events[0]
+    assert "'ERR!'" in busy.events[0].text
 
 
 @pytest.mark.parametrize(
@@ -235,7 +235,7 @@ def test_lines_that_are_not_data_are_left_out_and_counted(tmp_path, noise):
 )
 def test_a_drivers_error_is_an_event(tmp_path, error):
     trace = trace_of(tmp_path, text_of([NVIDIA_SMI_HEADER, nvidia_smi_line(0), nvidia_smi_line(1), error]))
-    (event,) = trace.events
+    (event,) = (each.text for each in trace.events)
     assert event.startswith("After 2 rows")
     assert ("NVML: Unknown Error" if "NVML" in error else "[GPU is lost]") in event
 

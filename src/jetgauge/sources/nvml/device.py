@@ -9,9 +9,9 @@ from typing import Any, Callable
 import pynvml
 
 from jetgauge.model.reading import Clock, Fan, Gpu, Process, Reading, Temperature, pci_address
+from jetgauge.sources.nvml.energy import EnergyCounter
 from jetgauge.sources.source import describe
 from jetgauge.sources.tree import Tree
-from jetgauge.support.ticker import Ticker
 
 _THROTTLE_REASONS = {
     "power": pynvml.nvmlClocksEventReasonSwPowerCap,
@@ -20,8 +20,6 @@ _THROTTLE_REASONS = {
     "power_brake": pynvml.nvmlClocksEventReasonHwPowerBrakeSlowdown,
     "clock_setting": pynvml.nvmlClocksEventReasonApplicationsClocksSetting,
 }
-_ENERGY_SECONDS = 0.4  # the energy counter takes 5 ms to read, ten times all the other calls together
-_BEFORE_A_STEP_SECONDS, _FOR_A_STEP_SECONDS = 0.08, 0.015  # it steps every 0.1 s
 
 _UNITS = {
     "sm": pynvml.NVML_GPM_METRIC_SM_UTIL,
@@ -61,7 +59,9 @@ class Device:
         pci = self._ask(pynvml.nvmlDeviceGetPciInfo)
         self._address = pci_address(pci.domain, pci.bus, pci.device) if pci else None
         self._activity: Activity | None = None
-        self._energy = EnergyCounter(handle, timed=times_energy)
+        self._energy = EnergyCounter(
+            lambda: self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption), timed=times_energy
+        )
 
     def load(self) -> float | None:
         """The busy share over the driver's own window of 1/6 to 1 s, which sampling at 10 Hz covers fully."""
@@ -243,43 +243,3 @@ class Activity:
         if self._link_bytes_per_second:
             shares["pcie"] = max(values[len(_UNITS) :]) * 2**20 / self._link_bytes_per_second
         return {unit: min(share, 1.0) for unit, share in shares.items() if 0 <= share <= 1.05}  # not NaN
-
-
-class EnergyCounter:
-    """The card's own count of joules. Unlike its power figure, a mean over a second, it does not lag."""
-
-    def __init__(self, handle: Any, *, timed: bool) -> None:
-        self._handle = handle
-        self._read_at = -math.inf
-        self._step: tuple[float, float] | None = None  # the joules, and when they were reached
-        self._read()
-        self._ticker = Ticker("energy", self._watch) if timed and self._step else None
-        if self._ticker:
-            self._ticker.start()
-
-    def latest(self) -> tuple[float | None, float | None]:
-        """The joules, and their age in seconds."""
-        if not self._ticker and time.monotonic() - self._read_at >= _ENERGY_SECONDS:
-            self._read()
-        step = self._step
-        return (step[0], time.monotonic() - step[1]) if step else (None, None)
-
-    def close(self) -> None:
-        if self._ticker:
-            self._ticker.stop()
-            self._ticker.join(0.5)
-
-    def _watch(self) -> float:
-        return _BEFORE_A_STEP_SECONDS if self._read() else _FOR_A_STEP_SECONDS
-
-    def _read(self) -> bool:
-        """Whether it has stepped. The step came between two reads, and no more than one step ago."""
-        earlier, self._read_at = self._read_at, time.monotonic()
-        millijoules = ask(pynvml.nvmlDeviceGetTotalEnergyConsumption, self._handle)
-        if not millijoules:
-            self._step = None
-        elif self._step and self._step[0] == millijoules / 1000:
-            return False
-        else:
-            self._step = millijoules / 1000, self._read_at - min(self._read_at - earlier, 0.1) / 2
-        return True

@@ -51,7 +51,8 @@ def read_log(path: Path, hints: Hints = Hints()) -> list[Trace]:  # noqa: B008 (
         complete_ceiling(trace, hints.max_clock_hertz if trace.series else None)
     if not any(trace.series for trace in traces):
         orin = "nvidia-smi gives none on an Orin: log with `sudo tegrastats`, or use `jetgauge record`."
-        fix = " ".join(traces[0].events) or "If a column has some, give `--column 'NAME=gpu_util'`."
+        errors = " ".join(event.text for event in traces[0].events)
+        fix = errors or "If a column has some, give `--column 'NAME=gpu_util'`."
         cause = "The log has rows, but no figure in any of them."
         raise JetgaugeError(cause, orin if traces[0].subject.family == "Orin" else fix)
     return [trace for trace in traces if trace.series]

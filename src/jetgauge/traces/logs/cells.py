@@ -8,7 +8,7 @@ from typing import Callable, Dict, Iterable, Iterator, NamedTuple, Sequence, Tex
 
 import numpy as np
 
-from jetgauge.model.trace import Values
+from jetgauge.model.trace import Event, Values
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import printable
 
@@ -67,7 +67,7 @@ class Tally:
         self.rows = self._left_out = 0
         self._first = ""
         self.is_cut_short = False
-        self.events: dict[str, str] = {}  # by the driver's words
+        self.events: dict[str, Event] = {}  # by the driver's words
 
     def keep(self, rows: int) -> None:
         self.rows += rows
@@ -84,7 +84,7 @@ class Tally:
     def quote_if_error(self, text: str, rows_above: int) -> None:
         if len(self.events) < _MOST_EVENTS and _DRIVER_ERROR.search(text):
             event = f"After {self.rows + rows_above} rows, the driver reported a failure: {shown(text, 200)}."
-            self.events.setdefault(text.strip(), event)
+            self.events.setdefault(text.strip(), Event("driver-error", event))
 
     def notes(self) -> list[str]:
         cut = ["The last line is cut short, and was left out."] if self.is_cut_short else []

@@ -195,7 +195,7 @@ class Table:
             )
         if not rows:
             cause = f"It has no rows of data under {shown(self.header.line, 200)}, which looks like a header."
-            raise JetgaugeError(cause, " ".join(self.tally.events.values()))
+            raise JetgaugeError(cause, " ".join(event.text for event in self.tally.events.values()))
         self.notes = self.tally.notes()
         numbers = [column for column in self.columns if column.scale and column.parts]
         for column in self.columns:
