@@ -44,9 +44,13 @@ def tell(text: str) -> None:
 
 
 def show_json(value: object, *, indent: int = 2) -> None:
+    click.echo(json_bytes(value, indent), nl=False)
+
+
+def json_bytes(value: object, indent: int = 2) -> bytes:
     import msgspec
 
-    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=indent or -1))
+    return msgspec.json.format(msgspec.json.encode(value), indent=indent or -1) + b"\n"
 
 
 def _harmless(text: str) -> str:

@@ -20,6 +20,7 @@ COMMANDS = {
     "load": "Run a load profile, here or as a Docker job.",
     "export": "Turn a Prometheus range into GPUMetrics.csv and its plot.",
     "record": "Record this board, or measure a command, with no Prometheus.",
+    "compare": "Compare a command's time and energy over settings, clocks or power modes.",
     "analyze": "Give the summary and verdict of a log, or compare two.",
     "doctor": "Say why a figure is missing, and why the board is slow.",
     "top": "Watch this board, or a table of boards, in the terminal.",

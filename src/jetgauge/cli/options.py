@@ -6,7 +6,7 @@ import functools
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Collection, Mapping, Sequence
 
 import click
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 
+COMMAND_PERIOD_SECONDS = 0.25  # between readings while a command is measured, since it may be brief
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _INPUTS = "jetgauge.inputs"
 _ENVIRONMENT = "JETGAUGE_PROMETHEUS"
@@ -157,7 +158,13 @@ def all_hold(requirements: Sequence[Requirement], run: Run, name: str = "") -> b
     """Tell of each that does not. `name` says which run, where there are several."""
     from jetgauge.runs.requirements import figures
 
-    faults = [fault for each in requirements if (fault := each.fault(figures(run)))]
+    return not requirements or figures_hold(requirements, figures(run), name)
+
+
+def figures_hold(
+    requirements: Sequence[Requirement], figures: Mapping[str, float | str | None], name: str
+) -> bool:
+    faults = [fault for each in requirements if (fault := each.fault(figures))]
     for fault in faults:
         tell(f"{name}: {fault}" if name else fault)
     return not faults

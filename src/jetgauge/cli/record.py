@@ -9,10 +9,10 @@ import click
 
 from jetgauge.cli import options
 from jetgauge.cli.console import catching_signals, show, show_json, tell
+from jetgauge.cli.work import WorkOptions, work_options
 from jetgauge.support.errors import JetgaugeError
 
 _USUAL_SECONDS = 30.0
-_COMMAND_PERIOD_SECONDS = 0.25  # between readings, since a command may be brief
 
 
 @click.command("record", context_settings={"allow_interspersed_args": False})
@@ -23,6 +23,9 @@ _COMMAND_PERIOD_SECONDS = 0.25  # between readings, since a command may be brief
     help="How long to record.  [default: 30 s, or until COMMAND ends]",
 )
 @options.interval_option
+@work_options
+@click.option("--no-count", is_flag=True, help="Leave the command's output alone, as a pager needs.")
+@options.require_option
 @options.output_option
 @options.columns_option
 @options.report_option
@@ -38,6 +41,9 @@ def record(
     context: click.Context,
     duration: float | None,
     interval: float,
+    work: WorkOptions,
+    no_count: bool,
+    required: Sequence[str],
     output: str | None,
     columns: str,
     report: Path | None,
@@ -61,18 +67,27 @@ def record(
     from jetgauge.sampling.choice import is_this_machine
     from jetgauge.sampling.sampler import open_sampler
 
+    if (work.counts or work.weight_bytes) and (no_count or not words):
+        raise click.UsageError("--count and --model need a command's output, and so no --no-count.")
+    requirements = options.requirements(required, work.names if words else ()) if required else []
     if duration is None and not words:
         duration = _USUAL_SECONDS
-    period = min(interval, _COMMAND_PERIOD_SECONDS if words else 1.0)
+    period = min(interval, options.COMMAND_PERIOD_SECONDS if words else 1.0)
     with open_sampler(source, root, interval_seconds=period, demo=demo, times_energy=True) as sampler:
         # Meanwhile the sampler sees whether the GPU is busy already.
+        from jetgauge.runs.child import Launch
         from jetgauge.runs.measure import Plan, measure
         from jetgauge.runs.saved import Files
         from jetgauge.views import data, text
         from jetgauge.views.saving import Journal, Saver, chosen_path
 
         plan = Plan(
-            interval, duration, period, words, keep_stdout=as_json, is_local=is_this_machine(source, root)
+            interval,
+            duration,
+            period,
+            words,
+            Launch(keep_stdout=as_json),
+            is_local=is_this_machine(source, root),
         )
         if duration is not None and not interval <= duration <= plan.longest_seconds:
             raise click.BadParameter(
@@ -85,6 +100,8 @@ def record(
         path = chosen_path(output, simulated=reading.board.simulated)
         writer.prepare([*Files.beside(path), *([report] if report else [])])
         signals = context.with_resource(catching_signals())  # until the files are safe
+        work.added_to(plan, sampler, index, signals.caught)
+        plan.counts = None if no_count else plan.counts
         journal = Journal(path, tell)
         until = "until the command ends" if duration is None else f"for {duration:g} s"
         tell(f"Recording {reading.platform} {until}. Ctrl-C stops early and keeps the rows.")
@@ -106,4 +123,5 @@ def record(
         show_json(data.results(run, files))
     else:
         (tell if words else show)(text.render(run, files))
-    context.exit(run.exit_status or 0)
+    holds = options.all_hold(requirements, run)
+    context.exit(run.exit_status or int(not holds))

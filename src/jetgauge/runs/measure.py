@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import os
-import signal
-import subprocess
-import sys
-import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Callable, Sequence
 
 import psutil
 
+from jetgauge.model import quantities as q
 from jetgauge.model.gauges import busy_share
 from jetgauge.model.reading import GLANCE_SECONDS, IDLE_BELOW, Gpu, Reading
 from jetgauge.model.trace import Trace
+from jetgauge.runs.child import Child, Launch, Listener
+from jetgauge.runs.counting import Count, Counter, add_model
 from jetgauge.runs.run import Command, Run
 from jetgauge.sampling.sampler import Sampler
 from jetgauge.support.errors import JetgaugeError
@@ -36,8 +34,14 @@ class Plan:
     duration_seconds: float | None  # None: until the command ends
     period_seconds: float = 1.0  # between the sampler's readings
     command: Sequence[str] = ()
-    keep_stdout: bool = False  # for ourselves: what the command prints goes to standard error
+    launch: Launch = field(default_factory=Launch)
     is_local: bool = True  # the board's process ids are this machine's
+    counts: Sequence[Count] | None = (
+        None  # in the command's output. If empty, whatever a known program reports
+    )
+    weight_bytes: float | None = None  # of a language model that the command runs
+    idle_watts: float | None = None
+    busy_before: float | None = None  # the GPU's share, if it has only just been seen
 
     @property
     def tick_seconds(self) -> float:
@@ -48,15 +52,6 @@ class Plan:
         return MOST_READINGS * self.tick_seconds
 
 
-class CannotRunError(JetgaugeError):
-    def __init__(self, program: str, error: OSError) -> None:
-        super().__init__(
-            f"Cannot run '{program}': {error.strerror}.",
-            "Give the program and its arguments as separate words after --, or use sh -c '...'.",
-        )
-        self.status = 127 if isinstance(error, FileNotFoundError) else 126  # as in a shell
-
-
 def measure(
     board: Sampler,
     gpu: str,
@@ -64,16 +59,26 @@ def measure(
     signals: Sequence[int],
     tell: Callable[[str], None],
     keep: Callable[[Trace], None] = lambda rows: None,
+    overhear: Listener = lambda stream, data: None,
 ) -> Run:
     """`signals` grows as they come: they end a recording, or go to its command. `keep` gets each few rows."""
-    busy_before = _busy_by_itself(board, gpu) if plan.command else None
+    busy_before = plan.busy_before
+    if plan.command and busy_before is None:
+        busy_before = _busy_by_itself(board, gpu)
     duration = plan.duration_seconds or plan.longest_seconds
     recorder = Recorder(board, gpu, plan.interval_seconds, duration, longest_tick_seconds=plan.tick_seconds)
-    watch = _Watch(board, gpu, tell)
+    watch, counter = Watch(board, gpu, tell, os.getpid()), Counter(plan.counts or ())
+
+    def listen(stream: int, data: bytes) -> None:
+        counter.hear(stream, data, time.monotonic() - recorder.began)
+        overhear(stream, data)
+
     if (busy_before or 0) < IDLE_BELOW:
         watch.overlook_processes()  # they hold memory, but do no work
     with recorder:
-        child = _Child(plan.command, plan.keep_stdout, recorder.stop) if plan.command else None
+        child = None
+        if plan.command:
+            child = Child(plan.command, plan.launch, None if plan.counts is None else listen, recorder.stop)
         kept_until = 0.0
         while not (child or recorder).wait(_POLL_SECONDS) and (child or not signals):
             if child:
@@ -94,7 +99,24 @@ def measure(
         run.command = Command(
             words, child.status, round(recorder.seconds, 3), busy_before, busy_after, watch.others, is_cut
         )
+        if not is_cut:
+            counter.add_to(run, recorder.shortest_rows())
+        if plan.weight_bytes:
+            add_model(run, plan.weight_bytes)
+    run.work.idle_watts = plan.idle_watts
     return run
+
+
+def measure_idle(board: Sampler, gpu: str, seconds: float, signals: Sequence[int] = ()) -> float | None:
+    """The mean power while we do nothing for so long, if it is known."""
+    _busy_by_itself(board, gpu)  # lets work that has just ended die away
+    trace = measure(board, gpu, Plan(seconds, seconds, 0.25), signals, lambda text: None).trace
+    if (busy := trace.mean(trace[q.GPU_UTILIZATION]) or 0) >= IDLE_BELOW:
+        raise JetgaugeError(
+            f"The GPU was {busy:.0%} busy while its idle power was to be measured.",
+            "Stop the other work. `jetgauge top` shows who uses the GPU.",
+        )
+    return trace.mean(trace[q.POWER])
 
 
 def _busy_by_itself(board: Sampler, gpu: str) -> float | None:
@@ -111,12 +133,13 @@ def _busy_by_itself(board: Sampler, gpu: str) -> float | None:
     return share
 
 
-class _Watch:
+class Watch:
     """Notices, while a recording goes on, that the GPU's figures stop or that another process uses it."""
 
-    def __init__(self, board: Board, gpu: str, tell: Callable[[str], None]) -> None:
-        self._board, self._gpu, self._tell = board, gpu, tell
-        self._known_pids = {0}  # which stands for many small users together
+    def __init__(self, board: Board, gpu: str, tell: Callable[[str], None], owner: int) -> None:
+        """The process `owner` and its descendants are the ones that are measured."""
+        self._board, self._gpu, self._tell, self._owner = board, gpu, tell, owner
+        self._known_pids = {owner, 0}  # 0 stands for many small users together
         self.others: list[str] = []
         self.problems: list[str] = []
 
@@ -132,58 +155,10 @@ class _Watch:
             if process.gpu == self._gpu and process.pid not in self._known_pids:
                 self._known_pids.add(process.pid)
                 with suppress(psutil.Error):  # it has ended, or the id is from outside our container
-                    if os.getpid() not in [parent.pid for parent in psutil.Process(process.pid).parents()]:
+                    if self._owner not in [parent.pid for parent in psutil.Process(process.pid).parents()]:
                         self.others.append(f"{process.name} (pid {process.pid})")
 
 
 def _loss(reading: Reading) -> str:
     causes = " ".join(health.message for health in reading.sources.values() if not health.up)
     return f"The source stopped giving the GPU's figures. {causes}".rstrip()
-
-
-class _Child:
-    """A user's command, run as if jetgauge were not between it and the shell."""
-
-    def __init__(self, words: Sequence[str], keep_stdout: bool, on_exit: Callable[[], None]) -> None:
-        self._began, self._on_exit = time.monotonic(), on_exit
-        self._passed_on = 0
-        self.seconds = 0.0
-        try:
-            # Open descriptors are passed on for the sake of <(...) and make; Python's own are not inherited.
-            self._process = subprocess.Popen(
-                words, stdout=sys.stderr if keep_stdout else None, close_fds=False
-            )
-        except OSError as error:
-            raise CannotRunError(words[0], error) from error
-        self._waiter = threading.Thread(target=self._wait, name="command", daemon=True)
-        self._waiter.start()
-
-    @property
-    def status(self) -> int:
-        """As a shell gives it."""
-        code = self._process.returncode
-        return 128 - code if code < 0 else code
-
-    def wait(self, seconds: float) -> bool:
-        """True if the command has ended."""
-        self._waiter.join(seconds)
-        return not self._waiter.is_alive()
-
-    def pass_on(self, signals: Sequence[int]) -> None:
-        for number in signals[self._passed_on :]:
-            self._passed_on += 1
-            if number != signal.SIGINT or not _in_foreground():  # a terminal sends Ctrl-C to both of us
-                self._process.send_signal(number)
-
-    def _wait(self) -> None:
-        self._process.wait()
-        self.seconds = time.monotonic() - self._began
-        self._on_exit()
-
-
-def _in_foreground() -> bool:
-    try:
-        with Path("/dev/tty").open("rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False

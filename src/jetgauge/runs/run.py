@@ -17,7 +17,7 @@ from jetgauge.model import quantities as q
 from jetgauge.model.modules import module_named
 from jetgauge.model.reading import IDLE_BELOW
 from jetgauge.model.trace import Trace
-from jetgauge.runs.work import Work
+from jetgauge.runs.work import NamedPhase, Work, above_idle, resting_watts
 from jetgauge.support.text import say
 
 _OF_THE_LAB = {q.GPU_UTILIZATION, q.GPU_FREQUENCY, q.GPU_FREQUENCY_MAX}  # all that its four columns hold
@@ -52,11 +52,22 @@ class Run:
         saw_more = self.ruling and self.trace.series.keys() <= _OF_THE_LAB
         if ruling and (saw_more or assessment.verdict is Verdict.UNDETERMINED):
             assessment = _overruled(assessment, ruling)
+        if not self._is_covered(assessment):
+            assessment.energy_joules = None
+            assessment.notes.append(
+                f"The figures cover {assessment.duration_seconds:.0f} s of the "
+                f"{'command' if self.command else 'block'}'s {self.seconds:.0f} s. "
+                "So its energy is unknown, and the verdict is of that part alone."
+            )
         return _of_command(assessment, self.command) if self.command else assessment
+
+    def _is_covered(self, assessment: Assessment) -> bool:
+        seconds = self.command.seconds if self.command else self.work.seconds
+        return assessment.duration_seconds >= KNOWN_THROUGHOUT * (seconds or 0)
 
     @property
     def seconds(self) -> float:
-        return self.command.seconds if self.command else self.assessment.duration_seconds
+        return self.command.seconds if self.command else self.work.seconds or self.assessment.duration_seconds
 
     @property
     def energy_joules(self) -> float | None:
@@ -65,6 +76,32 @@ class Run:
     @property
     def verdict(self) -> Verdict:
         return self.assessment.verdict
+
+    @cached_property
+    def idle_watts(self) -> float | None:
+        """As measured before the run, or else in its own stretches of rest."""
+        return self.work.idle_watts or resting_watts(self.trace)
+
+    @property
+    def energy_above_idle_joules(self) -> float | None:
+        return above_idle(self.energy_joules, self.assessment.duration_seconds, self.idle_watts)
+
+    @property
+    def counts(self) -> dict[str, float]:
+        return self.work.counts
+
+    @property
+    def per_second(self) -> dict[str, float]:
+        return self.work.per_second
+
+    @property
+    def joules_per(self) -> dict[str, float | None]:
+        return self.work.joules_per
+
+    @property
+    def phases(self) -> dict[str, NamedPhase]:
+        """Those that the program named. The assessment has those that were found in the rows."""
+        return self.work.phases
 
     @property
     def exit_status(self) -> int | None:
@@ -79,7 +116,7 @@ class Run:
             return f"failed with exit status {self.exit_status}"
         if self.interrupted:
             return "was stopped early"
-        if self.command and (self.command.is_cut or not _covers(self.assessment, self.command)):
+        if (self.command and self.command.is_cut) or not self._is_covered(self.assessment):
             return "was recorded only in part"
         if self.command and _other_work(self.assessment, self.command):
             return "shared the GPU with another program"
@@ -113,10 +150,6 @@ def _overruled(assessment: Assessment, ruling: Ruling) -> Assessment:
     return replace(assessment, phases=phases, **msgspec.structs.asdict(ruling))
 
 
-def _covers(assessment: Assessment, command: Command) -> bool:
-    return assessment.duration_seconds >= KNOWN_THROUGHOUT * command.seconds
-
-
 def _busy_without(command: Command) -> dict[str, float]:
     return {
         "before the command began": command.busy_before or 0,
@@ -132,26 +165,21 @@ def _other_work(assessment: Assessment, command: Command) -> str | None:
     )
 
 
+def others_note(processes: list[str], signs: list[str]) -> list[str]:
+    """One note, if there are other processes on the GPU, or other signs of them."""
+    signs = [*signs, say("Processes outside the command held the GPU: ", ", ".join(processes), ".")]
+    ending = "The figures include any other program's work and energy."
+    return [" ".join([*filter(None, signs), ending])] if any(signs) else []
+
+
 def _of_command(assessment: Assessment, command: Command) -> Assessment:
-    """The board's figures are the command's only as far as they cover it, and nothing else used the GPU."""
-    if not _covers(assessment, command):
-        assessment.energy_joules = None
-        assessment.notes.append(
-            f"The figures cover {assessment.duration_seconds:.0f} s of the command's "
-            f"{command.seconds:.0f} s. So its energy is unknown, and the verdict is of that part alone."
-        )
+    """The board's figures are the command's only if nothing else used the GPU."""
     signs = [
         f"The GPU was {share:.0%} busy {when}."
         for when, share in _busy_without(command).items()
         if share >= IDLE_BELOW
     ]
-    signs += filter(
-        None, [say("Processes outside the command held the GPU: ", ", ".join(command.others), ".")]
-    )
-    if signs:
-        assessment.notes.append(
-            " ".join([*signs, "The figures include any other program's work and energy."])
-        )
+    assessment.notes += others_note(command.others, signs)
     if other_work := _other_work(assessment, command):
         assessment.reason = (
             f"Another program kept the GPU {other_work}, so the figures are not "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 
@@ -48,3 +49,11 @@ def scaled(value: float | None, unit: str) -> str:
     prefix, factor = ("T", 1e12) if value >= 1e12 and not unit.startswith("B") else ("G", 1e9)
     value /= factor
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f} {prefix}{unit}"
+
+
+def significant(value: float | None, digits: int = 3, like: float | None = None) -> str:
+    """With so many digits or more, and no exponent. With `like`, to as many decimals as that would get."""
+    if value is None:
+        return ""
+    size = abs(like or value) or 1
+    return f"{value:,.{min(max(digits - 1 - math.floor(math.log10(size)), 0), 9)}f}"

@@ -20,6 +20,7 @@ from jetgauge.traces.resampler import METRICS, assemble, build_rows
 from jetgauge.traces.scrapes import Key, Scrapes, Series
 
 _METRICS = [BY_SHORT_NAME[name] for name in METRICS]
+SHORTEST_INTERVAL_SECONDS = 0.1  # the board's figures change no faster
 _CONTEXT_READINGS = 40  # before a stretch, for its counters and to tell a gap
 _SETTLING_SECONDS, _SETTLING_POLL_SECONDS = 1.2, 0.02
 _SHORTEST_SECONDS = 0.002
@@ -72,6 +73,14 @@ def trace_from_readings(readings: Iterable[Reading], interval_seconds: float, gp
     for index, reading in enumerate(readings):
         log.add(index * interval_seconds, reading)
     return log.trace(gpu)
+
+
+def energy_counter(reading: Reading, gpu: str) -> tuple[float | None, float | None]:
+    """The joules of a card, or else of the whole module, and their age in seconds."""
+    card = reading.gpus.get(gpu)
+    if card and (card.is_card or reading.board_energy_joules is None):
+        return card.energy_joules, card.energy_age_seconds
+    return reading.board_energy_joules, reading.board_energy_age_seconds
 
 
 def tick_seconds(interval_seconds: float, longest: float = 1.0) -> float:
@@ -129,9 +138,7 @@ class Recorder:
         """The energy up to the end lies between two values of its counter, so wait for the later one."""
         deadline = time.monotonic() + _SETTLING_SECONDS
         while time.monotonic() < deadline:
-            reading = self._board.now()
-            gpu = reading.gpus.get(self._gpu)
-            age = gpu.energy_age_seconds if gpu and gpu.is_card else reading.board_energy_age_seconds
+            _, age = energy_counter(self._board.now(), self._gpu)
             if age is None or age <= self._elapsed() - self.seconds:
                 break
             self._board.refresh()
@@ -161,6 +168,13 @@ class Recorder:
             trace.notes.append(
                 f"The GPU's figures stop {missing:.0f} s before the end. `jetgauge doctor` says why."
             )
+        return trace
+
+    def shortest_rows(self) -> Trace:
+        """A row for each Reading of a recording that has ended, with their times from its start."""
+        with self._lock:
+            trace = self._log.trace(self._gpu, self._tick_seconds, self.seconds)
+        trace.times += self.offset(trace)
         return trace
 
     def offset(self, trace: Trace) -> float:

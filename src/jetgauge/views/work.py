@@ -7,26 +7,59 @@ from typing import Any
 import msgspec
 
 from jetgauge.runs.run import Run
-from jetgauge.support.units import JOULES, SECONDS
+from jetgauge.runs.work import NamedPhase
+from jetgauge.support.text import joined, say
+from jetgauge.support.units import WATTS, scaled, significant
 
 
 def work_results(run: Run) -> dict[str, Any]:
-    work = run.work
+    work, share = run.work, run.work.model_bandwidth_ratio
     return {
+        "idle_watts": run.idle_watts,
+        "energy_above_idle_joules": run.energy_above_idle_joules,
         "counts": work.counts,
         "per_second": work.per_second,
         "joules_per": work.joules_per,
+        "reported_by": work.reported_by,
+        "model_bytes_per_second": work.model_bytes_per_second,
+        "model_bandwidth_percent": share and round(100 * share, 2),
         "named_phases": msgspec.to_builtins(work.phases),
     }
 
 
 def work_lines(run: Run) -> list[tuple[str, str]]:
-    return [("Work", f"{count:,g} {name}") for name, count in run.work.counts.items()]
+    work, above = run.work, run.energy_above_idle_joules
+    lines = (
+        [] if above is None else [("Idle", f"{WATTS.text(run.idle_watts)}, and {above:,.1f} J above that")]
+    )
+    lines += [("Work", _done(run, name)) for name in work.per_second]
+    if traffic := scaled(work.model_bytes_per_second, "B/s"):
+        share = work.model_bandwidth_ratio and f"{work.model_bandwidth_ratio:.0%} of the memory's bandwidth"
+        lines.append(("Model", f"that token rate reads {traffic} of weights{say(', ', share or None)}"))
+    return lines
 
 
 def named_phase_rows(run: Run) -> list[list[str]]:
     rows = [
-        [name, SECONDS.text(phase.seconds), JOULES.text(phase.energy_joules)]
-        for name, phase in run.work.phases.items()
+        [
+            name,
+            f"{phase.times:,}",
+            f"{significant(phase.seconds)} s",
+            say("", significant(phase.energy_joules), " J") or "unknown",
+            str(phase.verdict),
+            "; ".join(_done(phase, each) for each in phase.per_second),
+        ]
+        for name, phase in run.phases.items()
     ]
-    return [["Phase", "Time", "Energy"], *rows] if rows else []
+    columns = 6 if any(row[-1] for row in rows) else 5
+    header = ["Named phase", "Times", "Time", "Energy", "Verdict", "Work"]
+    return [row[:columns] for row in (header, *rows)] if rows else []
+
+
+def _done(whole: Run | NamedPhase, name: str) -> str:
+    count = whole.counts.get(name)
+    return joined(
+        name if count is None else f"{count:,.10g} {name}",
+        f"{significant(whole.per_second[name], 4)} a second",
+        say("", significant(whole.joules_per.get(name)), " J each"),
+    )

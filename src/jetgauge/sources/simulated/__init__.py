@@ -6,7 +6,6 @@ in a locked file of its own. A file that is not locked is a dead load's, and is 
 
 from __future__ import annotations
 
-import fcntl
 import os
 import stat
 import struct
@@ -17,9 +16,17 @@ from pathlib import Path
 from typing import Iterator
 
 from jetgauge.sources.kernel.identity import SIMULATED_MARK
-from jetgauge.sources.simulated.layout import Files, changing_files, fixed_files, write_files
+from jetgauge.sources.simulated.layout import (
+    Files,
+    changing_files,
+    fixed_files,
+    mode_files,
+    read_ceilings,
+    write_files,
+)
 from jetgauge.sources.simulated.model import OrinNano
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.files import try_lock
 from jetgauge.support.ticker import Ticker
 
 ROOT_VARIABLE = "JETGAUGE_DEMO_ROOT"
@@ -74,15 +81,6 @@ def writing_in(root: Path) -> Iterator[None]:
             f"Cannot keep the simulated board in {root}: {error.strerror or error}. "
             f"Set {ROOT_VARIABLE} to a writable folder with free space."
         ) from error
-
-
-def try_lock(descriptor: int) -> bool:
-    """Take a lock that ends with its process. Unlike a pid, it means the same in every container."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 class Demand:
@@ -190,6 +188,7 @@ class _Driver:
         now = time.monotonic()
         if self._board:
             gpu_ratio, memory_ratio, self._board.users = total_demand(self._root)
+            self._board.ceilings = read_ceilings(self._root, self._board.ceilings)
             self._board.advance(now - self._stepped_at, gpu_ratio, memory_ratio)
         elif try_lock(self._lock):
             self._board = OrinNano()
@@ -197,7 +196,10 @@ class _Driver:
             return False
         self._stepped_at = now
         if not self._written:
-            write_files(self._root, fixed_files())
+            unset = {
+                name: text for name, text in mode_files().items() if not (self._root / name[1:]).exists()
+            }
+            write_files(self._root, {**fixed_files(), **unset})  # settings last, as on a board that stays on
         files = changing_files(self._board)
         news = {name: content for name, content in files.items() if content != self._written.get(name)}
         beat = f"/{_HEARTBEAT}"

@@ -13,6 +13,7 @@ from jetgauge.sources.simulated.model import (
     MEMORY_STEPS_HERTZ,
     POWER_LAG_SECONDS,
     WORKING_MEMORY_HERTZ,
+    Ceilings,
     OrinNano,
 )
 
@@ -26,6 +27,16 @@ _FAN, _TACHOMETER, _ALARMS = (f"/sys/class/hwmon/hwmon{number}" for number in (0
 _MONITOR = f"{_I2C}/hwmon/hwmon1"
 _ZONE_OFFSETS = {"cpu": -1.5, "gpu": 0.0, "soc0": -3.0, "soc1": -2.6, "soc2": -2.2, "tj": 0.0}
 _RAIL_VOLTS = 5.0
+_MODES = {
+    "15W": Ceilings(612_000_000, 2_133_000_000, 1_497_600),
+    "25W": Ceilings(918_000_000, 3_199_000_000, 1_344_000),
+    "MAXN_SUPER": Ceilings(),
+}
+_CEILING_FILES = (
+    f"{_DEVFREQ}/max_freq",
+    "/sys/kernel/nvpmodel_clk_cap/emc",
+    f"{_CPUS}/cpufreq/policy0/scaling_max_freq",
+)
 _RAM_KIB, _KIB_A_LOAD = 7_802_816, 262_144
 
 
@@ -57,6 +68,19 @@ def write_files(root: Path, files: Files) -> None:
         draft.replace(path)
 
 
+def mode_files(number: int = len(_MODES) - 1) -> dict[str, str]:
+    """What nvpmodel would write. These are the files that others may change, and the model obeys."""
+    ceilings = list(_MODES.values())[number]
+    return {**dict(zip(_CEILING_FILES, map(str, ceilings))), "/var/lib/nvpmodel/status": f"pmode:{number:04}"}
+
+
+def read_ceilings(root: Path, last: Ceilings) -> Ceilings:
+    try:
+        return Ceilings(*(int((root / path.lstrip("/")).read_bytes()) for path in _CEILING_FILES))
+    except (OSError, ValueError):  # one is being written
+        return last
+
+
 def fixed_files() -> Files:
     files: Files = {
         "/sys/firmware/devicetree/base/model": "NVIDIA Jetson Orin Nano Developer Kit Super\0",
@@ -65,19 +89,17 @@ def fixed_files() -> Files:
         ),
         "/etc/nv_tegra_release": "# R36 (release), REVISION: 4.3, BOARD: generic, EABI: aarch64",
         "/etc/nvpmodel.conf": "\n".join(
-            f"< POWER_MODEL ID={number} NAME={name} >"
-            for number, name in enumerate(("15W", "25W", "MAXN_SUPER"))
+            f"< POWER_MODEL ID={number} NAME={name} >" for number, name in enumerate(_MODES)
         ),
-        "/var/lib/nvpmodel/status": "pmode:0002",
         "/proc/buddyinfo": "Node 0, zone Normal 412 377 290 201 133 80 41 22 9 4 640",
         "/sys/class/devfreq/17000000.gpu": Link(_DEVFREQ),
         **under(_GPU, {"railgate_enable": 0, "is_railgated": "no", "of_node/name": "gpu\0"}),
         **under(_DEVFREQ, {"device": Link(_GPU), "governor": "nvhost_podgov"}),
-        **under(_DEVFREQ, {"min_freq": GPU_STEPS_HERTZ[0], "max_freq": GPU_STEPS_HERTZ[-1]}),
+        **under(_DEVFREQ, {"min_freq": GPU_STEPS_HERTZ[0]}),
         f"{_DEVFREQ}/available_frequencies": " ".join(map(str, GPU_STEPS_HERTZ)),
         **under(f"{_BPMP}/clk/emc", {"min_rate": MEMORY_STEPS_HERTZ[0], "max_rate": MEMORY_STEPS_HERTZ[-1]}),
         f"{_BPMP}/clk/emc/mrq_rate_locked": 0,
-        "/sys/kernel/nvpmodel_clk_cap/emc": MEMORY_STEPS_HERTZ[-1],
+        f"{_BPMP}/emc/possible_rates": " ".join(str(each // 1000) for each in MEMORY_STEPS_HERTZ) + " (kHz)",
         "/sys/class/hwmon/hwmon1": Link(_MONITOR),
         f"{_I2C}/name": "ina3221",
         **under(_MONITOR, {"name": "ina3221", "update_interval": round(POWER_LAG_SECONDS * 1000)}),
@@ -105,10 +127,9 @@ def fixed_files() -> Files:
 def _fixed_cpu_files() -> Files:
     policy = f"{_CPUS}/cpufreq/policy0"
     files = under(policy, {"related_cpus": " ".join(map(str, range(CORES))), "scaling_governor": "schedutil"})
-    for kind in ("scaling", "cpuinfo"):
-        files.update(
-            under(policy, {f"{kind}_min_freq": CPU_KILOHERTZ[0], f"{kind}_max_freq": CPU_KILOHERTZ[1]})
-        )
+    low, high = CPU_KILOHERTZ
+    files.update(under(policy, {"scaling_min_freq": low, "cpuinfo_min_freq": low, "cpuinfo_max_freq": high}))
+    files[f"{policy}/scaling_available_frequencies"] = " ".join(map(str, range(low, high + 1, 76_800)))
     for core in range(CORES):
         files.update(under(f"{_CPUS}/cpu{core}", {"online": 1, "cpufreq": Link(policy)}))
     return files
@@ -125,7 +146,9 @@ def changing_files(board: OrinNano) -> Files:
         f"{_BPMP}/actmon/mc_all_avg_activity": round(
             round(board.traffic_ratio, 4) * WORKING_MEMORY_HERTZ * 0.020
         ),
-        f"{_CPUS}/cpufreq/policy0/scaling_cur_freq": CPU_KILOHERTZ[board.working],
+        f"{_CPUS}/cpufreq/policy0/scaling_cur_freq": min(
+            CPU_KILOHERTZ[board.working], board.ceilings.cpu_kilohertz
+        ),
         f"{_FAN}/pwm1": round(board.fan_ratio * 255),
         f"{_TACHOMETER}/rpm": round(board.fan_ratio * 600) * 10,
         "/proc/stat": "\n".join(

@@ -7,6 +7,7 @@ about 21 W for a matrix product. The heat is quicker than real, so that a short 
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from jetgauge.sources.kernel.gpu import LOAD_WINDOW_SECONDS
 
@@ -28,6 +29,12 @@ _IDLE_CELSIUS, _CELSIUS_PER_WATT = 46.0, 1.25
 _IDLE_WATTS = 4.6
 
 
+class Ceilings(NamedTuple):
+    gpu_hertz: int = GPU_STEPS_HERTZ[-1]
+    memory_hertz: int = MEMORY_STEPS_HERTZ[-1]
+    cpu_kilohertz: int = CPU_KILOHERTZ[-1]
+
+
 def _approach(value: float, target: float, seconds: float, lag_seconds: float) -> float:
     return target + (value - target) * math.exp(-seconds / lag_seconds)
 
@@ -40,6 +47,7 @@ def _busy_until(seconds: float, gpu_ratio: float) -> float:
 class OrinNano:
     def __init__(self) -> None:
         self.seconds = 0.0
+        self.ceilings = Ceilings()
         self.load_ratio = 0.0
         self.gpu_hertz = GPU_STEPS_HERTZ[0]
         self.traffic_ratio = _BACKGROUND_TRAFFIC  # of the working bandwidth, as the slow monitor sees it
@@ -64,6 +72,7 @@ class OrinNano:
         before, now = (_busy_until(self.seconds - ago, gpu_ratio) for ago in (LOAD_WINDOW_SECONDS, 0))
         self.load_ratio = (now - before) / LOAD_WINDOW_SECONDS
         self._step_clocks(gpu_ratio)
+        memory_ratio *= min(self.memory_hertz / WORKING_MEMORY_HERTZ, 1)
         traffic = min(memory_ratio + _BACKGROUND_TRAFFIC, 1.0)
         self.traffic_ratio = _approach(self.traffic_ratio, traffic, seconds, _MEMORY_LAG_SECONDS)
         speed = self.gpu_hertz / GPU_STEPS_HERTZ[-1]
@@ -83,5 +92,12 @@ class OrinNano:
         top = len(GPU_STEPS_HERTZ) - 1
         step, wanted = GPU_STEPS_HERTZ.index(self.gpu_hertz), min(int(gpu_ratio / 0.7 * top), top)
         self.gpu_hertz = GPU_STEPS_HERTZ[step + (wanted > step) - (wanted < step)]
+        while self.gpu_hertz > max(self.ceilings.gpu_hertz, GPU_STEPS_HERTZ[0]):
+            self.gpu_hertz = GPU_STEPS_HERTZ[GPU_STEPS_HERTZ.index(self.gpu_hertz) - 1]
         is_needed = self.working or 1.5 * self.traffic_ratio * WORKING_MEMORY_HERTZ > MEMORY_STEPS_HERTZ[1]
         self.memory_hertz = WORKING_MEMORY_HERTZ if is_needed else MEMORY_STEPS_HERTZ[1]
+        # A cap between two steps is rounded up.
+        cap = min(
+            (each for each in MEMORY_STEPS_HERTZ if each >= self.ceilings.memory_hertz), default=math.inf
+        )
+        self.memory_hertz = int(min(self.memory_hertz, cap))

@@ -1,0 +1,267 @@
+"""Counting the work that a command reports in its output, by a user's patterns or by those that we know."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from bisect import bisect_left
+from typing import Iterable, Iterator, NamedTuple, Pattern
+
+import numpy as np
+
+from jetgauge.diagnosis.assessment import Cause, Ruling, Verdict
+from jetgauge.diagnosis.bottleneck import BANDWIDTH_BOUND_FROM
+from jetgauge.diagnosis.rules import ADVICE
+from jetgauge.model import quantities as q
+from jetgauge.model.modules import module_named
+from jetgauge.model.reading import IDLE_BELOW
+from jetgauge.model.trace import Trace, weighted_mean
+from jetgauge.runs.run import Run
+from jetgauge.runs.work import Work
+from jetgauge.support.errors import JetgaugeError
+
+TOKENS, PROMPT_TOKENS, QUERIES = KNOWN_NAMES = ("tokens", "prompt_tokens", "queries")
+_LONGEST_LINE_BYTES = 1 << 20  # ollama's last answer holds its whole context
+_MOST_KEPT_BYTES = 1 << 24  # of reports; past that, their sum would be of a part
+_TOGETHER_SECONDS = 0.2  # reports this close are of the same stretch of work
+_FEWEST_SECONDS, _EDGE_SECONDS = (
+    1.0,
+    0.5,
+)  # of a stretch, to know its power; and the rows that may be another's
+_STYLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_AMOUNT = re.compile(r"\s*([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?([eE][+-]?\d{1,2})?\s*", re.ASCII)
+
+_N = r"\d{1,18}(?:[.,]\d{1,18})?"  # llama.cpp follows the locale
+_GEN = r"(?P<count>\d{1,9})"
+# Only the lines with one of these words are kept, so a pattern's next line is the next such one.
+_WORDS = (
+    "eval time", "eval count", "eval rate", "eval_count", "eval_duration", " t/s", " qps", "Walltime",
+    "decode_rate", "±", '"n_prompt"', '"n_gen"', '"n_depth"', '"avg_ts"',
+)  # fmt: skip
+# fmt: off
+_FORMATS = [(program, name, re.compile(pattern, re.MULTILINE)) for program, name, pattern in (
+    ("llama-bench", TOKENS,
+     rf"\| +(?P<test>(?P<prompt>pp(?! ?\d+\+))?(?:pp ?\d+\+)?(?:tg)? ?(?P<size>\d{{1,9}})"
+     rf"(?: @ d\d+)?) \| +(?P<rate>{_N}) ±"),
+    ("llama-bench", TOKENS,
+     rf'"n_prompt": ?(?P<read>\d{{1,9}}),\s*"n_gen": ?(?P<size>\d{{1,9}}),\s*(?:"n_depth": ?(?P<depth>\d+),)?'
+     rf'[^{{}}]{{0,400}}?"avg_ts": ?(?P<rate>{_N})'),
+    ("llama.cpp", TOKENS,
+     rf"(?P<prompt>prompt )?eval time = +(?P<ms>{_N}) ms / +{_GEN} (?:runs|tokens)"
+     rf"(?:.{{0,60}}?, +(?P<rate>{_N}) tokens per)?"),
+    ("llama.cpp", TOKENS, rf"(?:\[ (?P<prompt>Prompt)|\| Generation): +(?P<rate>{_N}) t/s"),
+    ("ollama", TOKENS, rf"(?P<prompt>prompt )?eval count: +{_GEN} token.*\n.*eval rate: +(?P<rate>{_N})"),
+    ("ollama", TOKENS,
+     rf'"(?P<prompt>prompt_)?eval_count": ?{_GEN},\s*"(?:prompt_)?eval_duration": ?(?P<ns>\d{{1,18}})'),
+    ("trtexec", QUERIES, rf"[Tt]hroughput: (?P<rate>{_N}) qps(?:.*\n.*Walltime: (?P<seconds>{_N}) s)?"),
+    ("MLC", PROMPT_TOKENS,
+     rf"(?:input={_GEN} output=\d+ )?prefill_time (?P<seconds>{_N}) sec, prefill_rate (?P<rate>{_N})"),
+    ("MLC", TOKENS,
+     rf"(?:output={_GEN} .{{0,99}}?)?decode_time (?P<seconds>{_N}) sec, decode_rate (?P<rate>{_N})"),
+)]
+# fmt: on
+
+
+class Count(NamedTuple):
+    name: str
+    pattern: Pattern[str]  # its group holds an amount; with none, each match is one
+
+    @classmethod
+    def parse(cls, text: str) -> Count:
+        name, _, regex = text.partition("=")
+        if not regex or not re.fullmatch(r"[\w-]+", name):
+            raise JetgaugeError(f"{text!r} is not NAME=REGEX.", r"Write it like 'frames=(\d+) frames'.")
+        try:
+            pattern = re.compile(regex)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise JetgaugeError(f"{regex!r} is not a regular expression: {error}.") from error
+        if pattern.groups > 1 or pattern.search(""):
+            problem = "has several groups" if pattern.groups > 1 else "matches an empty line"
+            raise JetgaugeError(
+                f"{regex!r} {problem}.", "Put one group around the number, and write others as (?:...)."
+            )
+        return cls(name, pattern)
+
+
+class _Report(NamedTuple):
+    """A rate that a program printed."""
+
+    place: int  # in the kept text, at its end
+    program: str
+    name: str
+    rate: float
+    items: float | None
+    seconds: float | None  # of work that it speaks for, or at least
+    test: str | None  # of llama-bench, whose rows do not add up
+    is_summary: bool  # it gives no count, as when MLC repeats its lines as an average
+
+
+class Counter:
+    """Listens to a command's output. With no `counts`, it listens for the programs that we know."""
+
+    def __init__(self, counts: Iterable[Count] = ()) -> None:
+        self._counts = list(counts)
+        self._amounts: dict[str, float] = {}
+        self._unreadable: dict[str, str] = {}
+        self._unfinished: dict[int, bytes] = {}
+        self._lines: list[tuple[float, str]] = []
+        self._kept_bytes = 0
+
+    def hear(self, stream: int, data: bytes, seconds: float) -> None:
+        """`seconds` are from the start of the recording. No data ends the stream."""
+        data, is_end = self._unfinished.get(stream, b"") + data, not data
+        cut = len(data) if is_end else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        lines, rest = data[:cut], data[cut:]
+        self._unfinished[stream] = rest if len(rest) <= _LONGEST_LINE_BYTES else b""
+        if self._counts or any(word.encode() in lines for word in _WORDS):
+            for line in _STYLE.sub("", lines.decode(errors="replace")).splitlines():
+                if self._counts:
+                    self._count(line)
+                elif any(word in line for word in _WORDS):
+                    self._keep(line, seconds)
+
+    def add_to(self, run: Run, rows: Trace) -> None:
+        """`rows` are the shortest that the recording has, with their times from its start."""
+        notes = run.trace.notes
+        for name in dict.fromkeys(count.name for count in self._counts):
+            if name in self._unreadable:
+                self._amounts.pop(name, None)
+                notes.append(
+                    f"The pattern for {name} took {self._unreadable[name]!r}, "
+                    "which is no plain number, so there is no count."
+                )
+            elif name not in self._amounts:
+                notes.append(f"The pattern for {name} matched no line of the output.")
+        if self._counts:
+            run.work = Work.of(self._amounts, run.seconds, Run(run.trace, run.command).energy_joules)
+        elif reports := self._reports():
+            run.work = _reported(reports, list(self._watts(reports, rows)))
+            notes.append(
+                f"The rates are {run.work.reported_by}'s own, which leave out loading. So the joules for "
+                "each are those of the working stretch: its mean power over the rate. A stretch of under a "
+                "second has none."
+            )
+
+    def _count(self, line: str) -> None:
+        for name, pattern in self._counts:
+            for found in pattern.findall(line):
+                is_number = _AMOUNT.fullmatch(found) and any(map(str.isdigit, found.partition("e")[0]))
+                if pattern.groups and not is_number:
+                    self._unreadable.setdefault(name, found[:40])
+                else:
+                    amount = float(found.replace(",", "")) if pattern.groups else 1.0
+                    self._amounts[name] = self._amounts.get(name, 0) + amount
+
+    def _keep(self, line: str, seconds: float) -> None:
+        self._kept_bytes += len(line)
+        if self._kept_bytes <= _MOST_KEPT_BYTES:
+            self._lines.append((seconds, line + "\n"))
+
+    def _reports(self) -> list[_Report]:
+        text = "".join(line for _, line in self._lines) if self._kept_bytes <= _MOST_KEPT_BYTES else ""
+        found = [
+            report
+            for program, name, pattern in _FORMATS
+            for match in pattern.finditer(text)
+            if (report := _report(program, name, match))
+        ]
+        in_full = {each.name for each in found if not each.is_summary}
+        return sorted(each for each in found if not (each.is_summary and each.name in in_full))
+
+    def _watts(self, reports: list[_Report], rows: Trace) -> Iterator[float | None]:
+        """Reports that come together share the work since the last ones, in their order, up to its end."""
+        ends = list(itertools.accumulate(len(line) for _, line in self._lines))
+        times = np.array([self._lines[bisect_left(ends, each.place)][0] for each in reports])
+        firsts = np.flatnonzero(np.diff(times, prepend=-np.inf) > _TOGETHER_SECONDS)
+        for first, stop in zip(firsts, [*firsts[1:], len(reports)]):
+            lengths = rows.overlaps(times[first - 1] if first else 0, times[first])
+            busy = np.nan_to_num(rows[q.GPU_UTILIZATION]) * (lengths > 0)
+            if busy.max(initial=0) >= IDLE_BELOW:
+                lengths *= busy >= busy.max() / 2
+            clock, group = np.r_[0, np.cumsum(lengths)], reports[first:stop]
+            whole = len(group) == 1 and group[0].items is None
+            spans = [math.inf if whole or each.seconds is None else each.seconds for each in group]
+            if len(group) > 1 and math.inf in spans:  # the prompt's part of the work is not known
+                spans = [0 if each.name == PROMPT_TOKENS else span for each, span in zip(group, spans)]
+            borders = np.maximum(clock[-1] - np.r_[np.cumsum(spans[::-1])[::-1], 0], 0)
+            for start, end in zip(borders, borders[1:]):
+                edge = min(_EDGE_SECONDS, (end - start) / 4)
+                weights = np.diff(np.clip(clock, start + edge, end - edge))
+                yield weighted_mean(rows[q.POWER], weights) if end - start >= _FEWEST_SECONDS else None
+
+
+def _report(program: str, name: str, match: re.Match[str]) -> _Report | None:
+    found = {key: text for key, text in match.groupdict().items() if text}
+    numbers = {
+        key: float(text.replace(",", "."))
+        for key, text in found.items()
+        if text[0].isdigit() and key != "test"
+    }
+    test, size = found.get("test"), numbers.get("size")
+    if "read" in numbers:  # llama-bench's JSON, under the names of its table
+        parts = [f"{kind}{found[key]}" for kind, key in (("pp", "read"), ("tg", "size")) if numbers[key]]
+        test, size = (
+            "+".join(parts) + f" @ d{found.get('depth')}" * bool(numbers.get("depth")),
+            size or numbers["read"],
+        )
+    is_prompt = "prompt" in found or ("read" in numbers and not numbers["size"])
+    seconds = numbers.get("seconds") or numbers.get("ms", 0) / 1e3 or numbers.get("ns", 0) / 1e9
+    count = numbers.get("count")
+    rate = numbers.get("rate") or (count / seconds if count and seconds else 0)
+    if not rate or count == 0:
+        return None
+    count = count or float(round(rate * seconds)) or None
+    items = count or size
+    is_summary = not {"count", "size"} & found.keys()
+    name = PROMPT_TOKENS if is_prompt else name
+    return _Report(match.end(), program, name, rate, count, items and items / rate, test, is_summary)
+
+
+def _reported(reports: list[_Report], watts: list[float | None]) -> Work:
+    by_name: dict[str, list[tuple[_Report, float | None]]] = {}
+    for report, power in zip(reports, watts):
+        name = report.name
+        if report.test and (name in by_name or "+" in report.test):
+            names = (f"{name} ({report.test}{f', {n}' * (n > 1)})" for n in itertools.count(1))
+            name = next(each for each in names if each not in by_name)
+        by_name.setdefault(name, []).append((report, power))
+    work = Work(reported_by=" and ".join(dict.fromkeys(report.program for report in reports)))
+    for name, pairs in by_name.items():
+        seconds = np.array([(report.items or 1) / report.rate for report, _ in pairs])
+        items = sum(report.items or 1 for report, _ in pairs)
+        rate = work.per_second[name] = round(items / float(seconds.sum()), 6)
+        power = weighted_mean(np.array([power for _, power in pairs], float), seconds)
+        work.joules_per[name] = power and power / rate
+        if all(report.items for report, _ in pairs):
+            work.counts[name] = items
+    return work
+
+
+def add_model(run: Run, weight_bytes: float) -> None:
+    """Writing a token reads every weight once. That needs no memory figure, and so no root."""
+    trace, work, rate = run.trace, run.work, run.per_second.get(TOKENS)
+    if not rate:
+        trace.notes.append("--model needs a token rate. Count them with --count 'tokens=REGEX'.")
+        return
+    work.model_bytes_per_second = rate * weight_bytes
+    module = module_named(trace.subject.module)
+    if not module:
+        return
+    seen, ceiling = (
+        np.nan_to_num(trace[each]).max() for each in (q.MEMORY_FREQUENCY, q.MEMORY_FREQUENCY_MAX)
+    )
+    hertz = float(seen or ceiling) or None  # the highest, so that the share is not overstated
+    share = work.model_bandwidth_ratio = work.model_bytes_per_second / module.bandwidth_bytes_per_second(
+        hertz
+    )
+    if share > 1:
+        trace.notes.append(
+            "No memory is that fast, so each token did not read all of those weights: --model is too large, "
+            "the tokens came in batches, or the model uses only some of its experts."
+        )
+    elif share >= BANDWIDTH_BOUND_FROM:
+        reason = (
+            f"At {rate:.3g} tokens a second, reading the weights takes {share:.0%} of the memory's bandwidth."
+        )
+        run.ruling = Ruling(Verdict.MEMORY_BOUND, reason, ADVICE[Verdict.MEMORY_BOUND], Cause.BANDWIDTH)

@@ -1,0 +1,58 @@
+"""Repeated measurements of one thing, and whether two things differ by more than their noise."""
+
+from __future__ import annotations
+
+import math
+from statistics import fmean, stdev
+from typing import Iterable, NamedTuple
+
+_FALSE_ALARMS = 0.005  # of all that is compared with its like
+_LEAST_DIFFERENCE = 0.01  # a steady sensor or timer shows no spread, and still is no finer than this
+_SLICES = 2000
+
+
+class Spread(NamedTuple):
+    mean: float
+    stddev: float | None  # unknown from one run
+    runs: int
+
+    @classmethod
+    def of(cls, values: Iterable[float | None]) -> Spread | None:
+        """Unknown unless every value is known, since those that are missing may not be like the others."""
+        every = list(values)
+        known = [value for value in every if value is not None]
+        if not known or len(known) < len(every):
+            return None
+        return cls(fmean(known), stdev(known) if len(known) > 1 else None, len(known))
+
+    @property
+    def error(self) -> float | None:
+        """The standard error of the mean."""
+        return None if self.stddev is None else self.stddev / math.sqrt(self.runs)
+
+
+class Ratio(NamedTuple):
+    value: float
+    error: float | None
+    within_noise: bool
+
+
+def ratio(one: Spread, other: Spread, among: int = 2) -> Ratio:
+    """By Welch's test, made stricter for the number of pairs `among` so many things. Means are positive."""
+    value = one.mean / other.mean
+    if one.error is None or other.error is None:
+        return Ratio(value, None, within_noise=True)
+    error = value * math.hypot(one.error / one.mean, other.error / other.mean)
+    if abs(value - 1) < _LEAST_DIFFERENCE or not error:
+        return Ratio(value, error, abs(value - 1) < _LEAST_DIFFERENCE)
+    noise = math.hypot(one.error, other.error)
+    freedom = noise**4 / (one.error**4 / (one.runs - 1) + other.error**4 / (other.runs - 1))
+    chance = student_tails(abs(one.mean - other.mean) / noise, freedom)
+    return Ratio(value, error, chance * among * (among - 1) / 2 >= _FALSE_ALARMS)
+
+
+def student_tails(t: float, freedom: float) -> float:
+    """The chance of Student's t beyond this, either way. As an angle, its density is a power of the sine."""
+    width = math.atan2(math.sqrt(freedom), t) / _SLICES
+    area = width * sum(math.sin((n + 0.5) * width) ** (freedom - 1) for n in range(_SLICES))
+    return 2 * area * math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)) / math.sqrt(math.pi)

@@ -1,0 +1,1 @@
+"""All that can change a board. Only `compare --vary` uses it."""

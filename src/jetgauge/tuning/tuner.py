@@ -1,0 +1,229 @@
+"""Changing a board's settings, and having them put back however we end.
+
+Before the first change, a shell is started that waits for a pipe from us to close and then restores the
+board. The kernel closes that pipe even if we are killed. Should the shell die with us, or the power fail, a
+journal lets the next experiment restore the board first.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from shlex import quote
+from typing import Callable, Optional
+
+import msgspec
+
+from jetgauge.sources.kernel.subsystem import DEVFREQ
+from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.files import try_lock
+from jetgauge.tuning.settings import MODE_STATUS, Setting
+
+# A reboot resets the ceilings and empties /run. It keeps the power mode.
+_JOURNALS = {False: "/run/jetgauge-restore.json", True: "/var/lib/jetgauge-restore.json"}
+_SETTING_FILE = re.compile(rf"/sys/[\w/.@:-]+/(max_freq|scaling_max_freq|emc|emc_iso_cap)|{MODE_STATUS}")
+# The script is in its environment, so that neither `pkill python` nor `pkill -f jetgauge` finds it.
+_GUARD = ["sh", "-c", 'trap "" HUP INT QUIT TERM; echo; read -r _; eval "$RESTORE"']
+_WAIT_SECONDS, _POLL_SECONDS = 2.0, 0.02
+_NVPMODEL_SECONDS = 60
+_WANTS_A_REBOOT = 234
+_WITH_SUDO = 'Changing a setting takes root: `sudo -E env "PATH=$PATH" jetgauge compare ...`. '
+"Your command still runs as you."
+
+
+class NeedsRebootError(JetgaugeError):
+    """nvpmodel has changed nothing."""
+
+
+class _Journal(msgspec.Struct):
+    original: Setting
+    mode: Optional[str]  # that the ceilings belong to
+
+
+class Tuner:
+    """Only one at a time holds a board."""
+
+    def __init__(self, root: Path, tell: Callable[[str], None]) -> None:
+        self._root, self._tell = root.resolve(), tell
+        self._undo = ExitStack()
+        self._inherited: list[int] = []  # by nvpmodel, so that nobody restores the board while it is at work
+        self._current: Setting | None = None
+        self._mode: str | None = None  # that the ceilings belong to, while clocks are varied
+
+    def __enter__(self) -> Tuner:
+        with ExitStack() as undo:
+            try:
+                lock = os.open(self._path(DEVFREQ), os.O_RDONLY)
+            except OSError as error:
+                raise JetgaugeError(
+                    "This machine has no clocks that jetgauge can vary.", "--vary needs a Jetson."
+                ) from error
+            undo.callback(os.close, lock)
+            if not _soon(lambda: try_lock(lock)):
+                raise JetgaugeError(
+                    "Another `jetgauge compare --vary` is changing this board.", "Wait for it to end."
+                )
+            self._inherited = [lock]
+            self._recover()
+            self._undo = undo.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._undo.close()
+
+    def guard(self, original: Setting) -> None:
+        """From now on, any ending restores this."""
+        is_lasting = original.mode is not None or MODE_STATUS in original.files
+        journal = self._path(_JOURNALS[is_lasting])
+        if not all(os.access(self._path(path), os.W_OK) for path in original.files):
+            raise JetgaugeError("The board's settings cannot be written.", _WITH_SUDO)
+        self._mode = None if is_lasting else self._mode_now()
+        reader, writer = os.pipe()
+        process = subprocess.Popen(
+            _GUARD,
+            stdin=reader,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            pass_fds=self._inherited,
+            start_new_session=True,
+            cwd="/",
+            env={"PATH": os.environ.get("PATH", os.defpath), "RESTORE": self._script(original, journal)},
+        )
+        os.close(reader)
+        self._inherited.append(writer)
+        self._undo.callback(self._restore, process, writer, original, journal)
+        assert process.stdout
+        with process.stdout:
+            process.stdout.readline()
+        try:
+            journal.parent.mkdir(exist_ok=True)
+            with journal.open("wb") as file:
+                file.write(msgspec.json.encode(_Journal(original, self._mode)))
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise JetgaugeError(f"Cannot write {journal}: {error.strerror}.", _WITH_SUDO) from error
+        self._current = None if is_lasting else original
+
+    def apply(self, setting: Setting) -> None:
+        """Set it, and check that the board shows it."""
+        if self._mode not in (None, self._mode_now()):
+            raise JetgaugeError("Something else has changed the power mode, and with it the ceilings.")
+        if setting == self._current:
+            return
+        self._current = None
+        if setting.mode is not None:
+            self._select_mode(setting.mode)
+        for path, text in setting.files.items():
+            if self._text(path) == text:
+                continue
+            try:
+                self._path(path).write_text(text + "\n")
+            except OSError as error:
+                fix = _WITH_SUDO if isinstance(error, PermissionError) else ""
+                raise JetgaugeError(f"Cannot write {text} to {path}: {error.strerror}.", fix) from error
+            # A CPU's ceiling follows a moment later, and the memory's is rounded.
+            if not _soon(lambda: _is_near(self._text(path), text)):  # noqa: B023 - it is called at once
+                raise JetgaugeError(
+                    f"{path} shows {self._text(path)} after {text} was written to it.",
+                    "Something else may be setting this clock.",
+                )
+        self._current = setting
+
+    def _script(self, original: Setting, journal: Path) -> str:
+        """Each line is tried, whatever came of the others."""
+        lines = [f"nvpmodel -m {original.mode} </dev/null"] * (original.mode is not None)
+        lines += [
+            f"echo {quote(text)} >{quote(str(self._path(path)))}" for path, text in original.files.items()
+        ]
+        script = "".join(f"{line} || failed=1\n" for line in lines)
+        if self._mode:  # a mode that somebody has chosen meanwhile must not get the old one's ceilings
+            script = f"if grep -qw {self._mode} {quote(str(self._path(MODE_STATUS)))}; then\n{script}fi\n"
+        return f'exec >/dev/null\n{script}[ -z "$failed" ] && rm -f {quote(str(journal))}'
+
+    def _mode_now(self) -> str | None:
+        found = re.search(r"pmode:\d+", self._text(MODE_STATUS) or "")
+        return found[0] if found else None
+
+    def _select_mode(self, number: int) -> None:
+        try:
+            # With no input to read, it cannot be told to reboot.
+            done = subprocess.run(
+                ["nvpmodel", "-m", str(number)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=self._inherited,
+                start_new_session=True,
+                timeout=_NVPMODEL_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise JetgaugeError(
+                f"nvpmodel did not run: {error}.", "It is in /usr/sbin on a Jetson."
+            ) from error
+        if done.returncode == _WANTS_A_REBOOT and b"reboot" in done.stdout.lower():
+            raise NeedsRebootError("A change to it needs a reboot.")
+        if done.returncode or not re.fullmatch(rf"pmode:0*{number}", self._mode_now() or ""):
+            said = done.stdout.decode(errors="replace").strip()[-300:]
+            raise JetgaugeError(f"`nvpmodel -m {number}` did not set that mode, and said {said!r}.")
+
+    def _restore(self, guard: subprocess.Popen[bytes], pipe: int, original: Setting, journal: Path) -> None:
+        self._inherited.remove(pipe)
+        os.close(pipe)
+        if guard.wait():  # it was killed, or a line failed
+            self._current = None
+            try:
+                self.apply(original)
+            except JetgaugeError as error:
+                raise JetgaugeError(
+                    f"The board is not as it was. {error.cause}", "Try `jetgauge compare --restore`."
+                ) from error
+            journal.unlink(missing_ok=True)
+
+    def _recover(self) -> None:
+        for path in (path for path in map(self._path, _JOURNALS.values()) if path.exists()):
+            try:
+                with suppress(msgspec.DecodeError):  # it was cut off, so nothing had been changed yet
+                    original, mode = msgspec.structs.astuple(
+                        msgspec.json.decode(path.read_bytes(), type=_Journal)
+                    )
+                    is_ours = all(map(_SETTING_FILE.fullmatch, original.files))
+                    # If the mode has been changed since, nvpmodel has replaced our ceilings.
+                    if is_ours and mode in (None, self._mode_now()):
+                        self.apply(original)
+                        self._tell(
+                            "An earlier experiment was cut off. The board is now as it was before that."
+                        )
+                path.unlink()
+            except OSError as error:
+                raise JetgaugeError(f"Cannot use {path}: {error.strerror}.", _WITH_SUDO) from error
+
+    def _path(self, path: str) -> Path:
+        found = (self._root / path.lstrip("/")).resolve()
+        if self._root not in found.parents:
+            raise JetgaugeError(f"{path} leads out of {self._root}.", "Give --root the board's own files.")
+        return found
+
+    def _text(self, path: str) -> str | None:
+        try:
+            return self._path(path).read_text().strip()
+        except OSError:
+            return None
+
+
+def _is_near(shown: str | None, written: str) -> bool:
+    are_numbers = shown and (shown + written).isdecimal()
+    return shown == written or bool(
+        shown and are_numbers and abs(int(shown) - int(written)) <= 0.01 * int(written)
+    )
+
+
+def _soon(condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while not (holds := condition()) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    return holds
