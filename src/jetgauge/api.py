@@ -23,6 +23,7 @@ from jetgauge.runs.work import Marks, NamedPhase
 from jetgauge.sampling.sampler import open_sampler
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.files import Writer
+from jetgauge.traces.energy import Stretches
 from jetgauge.traces.recorder import SHORTEST_INTERVAL_SECONDS
 
 __all__ = [
@@ -159,7 +160,7 @@ class Measurement(Run):
                 return
             raise
         marks = {
-            name: Marks(np.array(times[::2]), np.array(times[1::2]), self._counts[name])
+            name: Marks(Stretches(np.array(times[::2]), np.array(times[1::2])), self._counts[name])
             for name, times in self._marks.items()
         }
         totals: Counter[str] = Counter()

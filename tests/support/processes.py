@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+CAPTURES = REPOSITORY.parent / "shared" / "captures"  # other people's, so never in the checkout
+needs_captures = pytest.mark.skipif(not CAPTURES.is_dir(), reason="there are no captures beside the checkout")
 JETGAUGE = [sys.executable, "-m", "jetgauge"]
 
 

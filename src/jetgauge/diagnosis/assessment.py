@@ -6,7 +6,7 @@ from typing import Dict, List, Optional
 import msgspec
 
 
-class Verdict(enum.Enum):
+class Verdict(str, enum.Enum):
     IDLE = "idle"
     GPU_BOUND = "gpu-bound"
     MEMORY_BOUND = "memory-bound"

@@ -18,7 +18,7 @@ from jetgauge.support.spread import Spread, ratio
 GPU_CLOCK, MEMORY_CLOCK, CPU_CLOCK = CLOCKS = ("gpu-clock", "memory-clock", "cpu-clock")
 _VERDICTS = {GPU_CLOCK: Verdict.GPU_BOUND, MEMORY_CLOCK: Verdict.MEMORY_BOUND, CPU_CLOCK: Verdict.HOST_BOUND}
 _CLEAR_LEAD = 4 / 3
-_MOST_ERROR = 0.15
+_MOST_ERROR = 0.1  # of a sensitivity, unless the lead is far larger
 _VARY_ALL = "Vary gpu-clock, memory-clock and cpu-clock together."
 
 
@@ -58,10 +58,6 @@ def rule(found: Mapping[str, Sensitivity], busy: float | None) -> Ruling:
         )
     gains = ", ".join(f"{max(each.value, 0):.2f}% for the {clock}" for clock, each in found.items())
     reason = f"One percent more clock buys this much speed: {gains}."
-    if any((each.error or 0) > _MOST_ERROR for each in found.values()):
-        return Ruling(
-            Verdict.UNDETERMINED, f"{reason} The runs differ too much to rely on that.", "Give more --runs."
-        )
     shares: dict[Verdict | None, float] = {
         _VERDICTS[clock]: max(each.value, 0) for clock, each in found.items()
     }
@@ -69,6 +65,11 @@ def rule(found: Mapping[str, Sensitivity], busy: float | None) -> Ruling:
     owner = _owner_of_the_rest(shares, busy)
     shares[owner] = shares.get(owner, 0) + rest
     first, second = [*sorted(shares.values(), reverse=True), 0][:2]
+    error = max(each.error or 0 for each in found.values())
+    if error > _MOST_ERROR and first - second < 3 * error:
+        return Ruling(
+            Verdict.UNDETERMINED, f"{reason} The runs differ too much to rely on that.", "Give more --runs."
+        )
     verdict = max(shares, key=shares.__getitem__) if first >= _CLEAR_LEAD * second else Verdict.MIXED
     if verdict is Verdict.MIXED and shares.get(None, 0) >= second:
         verdict = None

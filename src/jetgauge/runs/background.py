@@ -24,11 +24,11 @@ from jetgauge.model import quantities as q
 from jetgauge.model.trace import Trace
 from jetgauge.runs.measure import Plan, Watch, measure_idle
 from jetgauge.runs.run import Run, others_note
-from jetgauge.runs.work import Marks, Work, changes_of, resolve
+from jetgauge.runs.work import Marks, Work, resolve
 from jetgauge.sampling.choice import is_this_machine
 from jetgauge.sampling.sampler import Sampler, open_sampler
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.traces.energy import EnergyCurve
+from jetgauge.traces.energy import EnergyCurve, Stretches
 from jetgauge.traces.recorder import Recorder, energy_counter
 
 _PERIOD_SECONDS = 0.08  # between readings, so that no step of a card's counter is missed
@@ -105,8 +105,11 @@ class Background:
 def finished(recording: _Recording, marks: Mapping[str, Marks], counts: Mapping[str, float]) -> Run:
     """The marks' times are the monotonic clock's."""
     began, seconds, trace, rows, curve, idle_watts = recording
-    marks = {name: Marks(each.starts - began, each.ends - began, each.counts) for name, each in marks.items()}
-    changes = changes_of(marks, curve, seconds)
+    marks = {
+        name: Marks(Stretches(*np.subtract(times, began)), done) for name, (times, done) in marks.items()
+    }
+    whole = Stretches(np.zeros(1), np.full(1, seconds))
+    changes = curve.changes([whole, *(each.stretches for each in marks.values())])
     if q.POWER in trace.series and len(curve.times) > 1:
         if seconds < curve.shortest_seconds:
             del trace.series[q.POWER]
@@ -114,7 +117,7 @@ def finished(recording: _Recording, marks: Mapping[str, Marks], counts: Mapping[
                 f"It is too short for the power sensor, which needs {curve.shortest_seconds:.2g} s."
             )
         elif len(trace) and trace.seconds >= seconds - 0.01:  # the first and last rows hold a border each
-            early, late = np.nan_to_num(curve.pin(np.array([0, seconds]), changes)[0])
+            early, late = np.nan_to_num(curve.pin(np.r_[whole], changes)[0])
             np.add.at(trace.series[q.POWER], [0, -1], [-early, late] / trace.lengths[[0, -1]])
             trace.round_as_written()
     run = Run(trace, work=Work(seconds=seconds, idle_watts=idle_watts))

@@ -64,8 +64,7 @@ class Work(msgspec.Struct, omit_defaults=True):
 class Marks(NamedTuple):
     """What a program said of one phase. The times are seconds from the start of the recording."""
 
-    starts: Values
-    ends: Values
+    stretches: Stretches  # in any order
     counts: Dict[str, float]
 
 
@@ -85,22 +84,16 @@ def resting_watts(trace: Trace) -> Optional[float]:
     return float(np.median(trace[q.POWER][at_rest])) if is_enough else None
 
 
-def changes_of(marks: Mapping[str, Marks], curve: EnergyCurve, seconds: float) -> Values:
-    """The moments at which the program, or one of its phases, began or ended, as far as a sensor can tell."""
-    bursts = [Stretches(each.starts, each.ends).joined(curve.reach_seconds) for each in marks.values()]
-    return np.sort(np.concatenate([[0, seconds], *(borders for each in bursts for borders in each)]))
-
-
 def resolve(
     marks: Marks, rows: Trace, curve: EnergyCurve, changes: Values, idle_watts: Optional[float]
 ) -> NamedPhase:
     """`rows` are the shortest that the recording has, with their times from its start."""
-    stretches = Stretches(marks.starts, marks.ends).joined()
+    stretches = marks.stretches.joined()
     seconds = stretches.seconds
     joules, note = _energy(stretches, curve, changes)
     work = Work.of(marks.counts, seconds, joules)
     return NamedPhase(
-        len(marks.starts),
+        len(marks.stretches.starts),
         seconds,
         joules,
         above_idle(joules, seconds, idle_watts),

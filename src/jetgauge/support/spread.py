@@ -38,17 +38,16 @@ class Ratio(NamedTuple):
 
 
 def ratio(one: Spread, other: Spread, among: int = 2) -> Ratio:
-    """By Welch's test, made stricter for the number of pairs `among` so many things. Means are positive."""
+    """By Student's test, made stricter where the best is held against many. The means are positive."""
     value = one.mean / other.mean
     if one.error is None or other.error is None:
         return Ratio(value, None, within_noise=True)
-    error = value * math.hypot(one.error / one.mean, other.error / other.mean)
-    if abs(value - 1) < _LEAST_DIFFERENCE or not error:
-        return Ratio(value, error, abs(value - 1) < _LEAST_DIFFERENCE)
-    noise = math.hypot(one.error, other.error)
-    freedom = noise**4 / (one.error**4 / (one.runs - 1) + other.error**4 / (other.runs - 1))
-    chance = student_tails(abs(one.mean - other.mean) / noise, freedom)
-    return Ratio(value, error, chance * among * (among - 1) / 2 >= _FALSE_ALARMS)
+    noise = math.hypot(one.error / one.mean, other.error / other.mean)
+    # With unequal numbers of runs, the test holds only for the smaller.
+    freedom = 2 * min(one.runs, other.runs) - 2
+    chance = student_tails(abs(math.log(value)) / noise, freedom) if noise else 0
+    is_slight = abs(value - 1) < _LEAST_DIFFERENCE
+    return Ratio(value, value * noise, is_slight or chance * (among - 1) >= _FALSE_ALARMS)
 
 
 def student_tails(t: float, freedom: float) -> float:

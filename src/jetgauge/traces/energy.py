@@ -17,7 +17,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Iterable, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,7 @@ _SMOOTHING = 2.0  # an H100's counter shows a rhythm of 40 ms at about half its 
 
 
 class Stretches(NamedTuple):
-    """In order, and apart."""
+    """All but `joined` need them in order, and apart."""
 
     starts: Values
     ends: Values
@@ -86,8 +86,13 @@ class EnergyCurve:
         is_broken = (np.diff(self.times) > MAX_AGE_SECONDS) | (np.diff(self.joules) < 0)
         return not np.diff(stretches.seconds_until(self.times))[is_broken].any()
 
+    def changes(self, phases: Iterable[Stretches]) -> Values:
+        """The moments at which any of them begins or ends, in order."""
+        joined = (each.joined(_SAME_MOMENT * self.reach_seconds) for each in phases)
+        return np.sort(np.concatenate([borders for each in joined for borders in each]))
+
     def estimate(self, stretches: Stretches, changes: Values) -> Estimate:
-        """`changes` are the sorted moments at which any work is known to begin or end."""
+        """`changes` are those of all the work that is known, these stretches included."""
         bursts = stretches.joined(self.reach_seconds)
         (early, early_doubt), (late, late_doubt) = (self.pin(borders, changes) for borders in bursts)
         filled = stretches.seconds_until(bursts.ends) - stretches.seconds_until(bursts.starts)
@@ -103,7 +108,9 @@ class EnergyCurve:
         """What to add to the counter's value at each border, and its doubt. Unknown with no calm side."""
         before, after = (self._seen_from(side, borders, changes) for side in (-1, 1))
         corrections, doubts, _ = np.where(np.isnan(before[2]) | (after[2] < before[2]), after, before)
-        return corrections, doubts
+        return corrections, np.fmax(
+            doubts, np.abs(before[0] - after[0]) / 2
+        )  # unmarked work may lie beside it
 
     def _seen_from(self, side: int, borders: Values, changes: Values) -> Values:
         """The correction, its doubt and this side's watts."""

@@ -176,7 +176,7 @@ def _ceiling(tree: Tree, path: str, unit_hertz: int, steps: Sequence[float], flo
             text,
             unit_hertz,
             hertz,
-            [each for each in steps if floor <= each and is_capped(each, hertz)],
+            [each for each in steps if floor < each and is_capped(each, hertz)],
         )
     ]
 

@@ -71,5 +71,5 @@ class EnergyCounter:
         expected = now - _STEP_SECONDS / 2
         if self._step and is_timed:
             expected = self._step[1] + _STEP_SECONDS * max((now - self._step[1]) // _STEP_SECONDS, 1)
-        self._step = (joules, min(max(expected, earlier), now)) if joules else None
+        self._step = (joules, min(max(expected, earlier), self._clock())) if joules else None
         return True
