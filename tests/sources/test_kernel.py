@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from jetgauge.model.modules import board_watts, identify, module_named
 from jetgauge.model.reading import Process
 from jetgauge.sources.kernel import KernelReader
+from jetgauge.sources.processes import MAX_OTHER_CONTAINERS, MAX_PROCESSES, bounded
 from jetgauge.sources.simulated.layout import Link, under, write_files
-from jetgauge.sources.source import MAX_OTHER_CONTAINERS, MAX_PROCESSES, bounded
 from jetgauge.sources.tree import open_tree
 from jetgauge.support.errors import JetgaugeError
 from support.boards import build, gpu_folder, parts, put, read, remove

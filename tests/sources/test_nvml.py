@@ -8,8 +8,9 @@ import pytest
 
 from jetgauge.model.reading import Clock, Gpu, Process, Temperature
 from jetgauge.sources.nvml import NvmlSource
+from jetgauge.sources.processes import MAX_PROCESSES
 from jetgauge.sources.simulated.layout import write_files
-from jetgauge.sources.source import MAX_PROCESSES, SourceAbsentError, SourceError
+from jetgauge.sources.source import SourceAbsentError, SourceError
 from support import nvml
 from support.exporter import serving
 from support.nvml import GIB, h100, orin, thor

@@ -70,4 +70,4 @@ def capture(output: Path | None, overwrite: bool, root: Path, demo: bool) -> Non
     options.new_writer(overwrite, root).write(path, content)
     show(f"Wrote {path} ({len(content) / 1024:.0f} KiB).")
     if os.geteuid() != 0 and not demo and root == Path("/"):
-        tell("The memory controller, engines and GPU processes need root, and are left out.")
+        tell("What needs root is left out: a Jetson's memory controller and engines, and most GPU processes.")

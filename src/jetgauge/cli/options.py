@@ -55,7 +55,7 @@ source_option = click.option(
     "--source",
     default="auto",
     show_default=True,
-    metavar="auto|kernel|jtop|nvml|URL",
+    metavar="auto|kernel|jtop|nvml|drm|URL",
     help="Where the figures come from. A URL is a running exporter's.",
 )
 root_option = click.option(

@@ -7,7 +7,7 @@ from typing import Mapping, NamedTuple
 import numpy as np
 
 from jetgauge.model import quantities as q
-from jetgauge.model.modules import MODULES, module_named
+from jetgauge.model.modules import MODULES, maker_of, module_named
 from jetgauge.model.quantities import Quantity
 from jetgauge.model.trace import Mask, Trace, Values
 
@@ -42,8 +42,9 @@ class Signals(NamedTuple):
     emc_high: Values  # the share of the rows in which the figure was too high to rule memory out
     emc_clock: Values  # that clock, as a share of the top one
     emc_mhz: Values
-    # The rest comes from NVML, and is a share of the time for which the GPU was busy.
-    memory_time: Values
+    # The rest comes from a card's driver, and is a share of the time for which the GPU was busy.
+    memory_activity: Values  # AMD's
+    memory_time: Values  # this and the rest are NVML's
     multiprocessors: Values
     arithmetic: Values  # all the floating-point pipes together, or the integer pipe
     wide: Values  # the fp32 and fp64 pipes
@@ -89,7 +90,7 @@ def signals(
     arithmetic = share(q.TENSOR_ACTIVITY, q.FP16_ACTIVITY, *wide)
     if integer is not unknown:
         arithmetic = np.fmax(arithmetic, integer * (integer >= _INTEGER_WORK_FROM))
-    is_jetson = trace.is_jetson
+    is_jetson, maker = trace.is_jetson, maker_of(trace.subject.gpu_name)
     is_hot = (of(q.THERMAL_THROTTLED) > 0) | (of(q.TEMPERATURE) >= JETSON_HOT_FROM)
     # A clock that heat holds down is not one that the governor found fast enough.
     clock = np.where(is_hot, 1, ratio(of(q.GPU_FREQUENCY), of(q.GPU_FREQUENCY_MAX)))
@@ -109,7 +110,8 @@ def signals(
         emc_high=emc_high,
         emc_clock=of(q.MEMORY_FREQUENCY) / top_memory_hertz(trace),
         emc_mhz=of(q.MEMORY_FREQUENCY) / 1e6,
-        memory_time=unknown if is_jetson else share(q.MEMORY_BUSY),
+        memory_activity=share(q.MEMORY_BUSY) if maker else unknown,
+        memory_time=unknown if is_jetson or maker else share(q.MEMORY_BUSY),
         multiprocessors=share(q.SM_ACTIVITY),
         arithmetic=arithmetic,
         wide=share(*wide),

@@ -14,6 +14,7 @@ from jetgauge.diagnosis.bottleneck import (
     top_memory_hertz,
 )
 from jetgauge.model import quantities as q
+from jetgauge.model.modules import maker_of
 from jetgauge.model.reading import CAPPED_BELOW
 from jetgauge.model.trace import Mask, Trace, Values
 from jetgauge.support.units import CELSIUS, MEGAHERTZ
@@ -32,11 +33,12 @@ _FOR_OVERCURRENT = (
     "`jetgauge doctor` names the alarm. oc3 counts the module's own spikes, which a lower power mode avoids; "
     "the others point to the supply."
 )
-_FOR_POWER = (
-    "The clock rises only with a higher limit (`sudo nvidia-smi -pl WATTS`) or less power-hungry work."
-)
+_FOR_POWER = "The clock rises only with a higher limit ({}) or less power-hungry work."
 _FOR_CAP = "`jetgauge doctor` on the board names what holds a clock down, and the command that lifts it."
 _FOR_CARDS_CAP = "`nvidia-smi -q -d PERFORMANCE,CLOCK`, while the work runs, names what holds the clock down."
+_FOR_OTHERS_CAP = (
+    "See the system's power profile, and on a laptop its charger. `jetgauge doctor` shows the ceiling."
+)
 
 
 def find_limits(trace: Trace, working: Mask) -> list[Limit]:
@@ -66,16 +68,22 @@ def _heat(trace: Trace) -> Limit | None:
     return None
 
 
+def _power_limit(trace: Trace, evidence: str) -> Limit:
+    setting = "`power1_cap` or `power1_max` in its hwmon folder, or the system's power profile"
+    how = setting if maker_of(trace.subject.gpu_name) else "`sudo nvidia-smi -pl WATTS`"
+    return Limit("power", evidence, _FOR_POWER.format(how))
+
+
 def _power(trace: Trace, working: Mask) -> Limit | None:
     throttled = trace.mean(trace[q.POWER_THROTTLED], working)
     if throttled is not None:
         evidence = f"The power limit lowered the clock for {throttled:.0%} of the working time."
-        return Limit("power", evidence, _FOR_POWER) if throttled >= 0.05 else None
+        return _power_limit(trace, evidence) if throttled >= 0.05 else None
     limit = trace.mean(trace[q.POWER_LIMIT], working)
     if limit:
         share = trace.mean(trace[q.POWER] >= 0.97 * trace[q.POWER_LIMIT], working) or 0
         evidence = f"Power stood at the limit of {limit:.0f} W for {share:.0%} of the working time."
-        return Limit("power", evidence, _FOR_POWER) if share >= 0.2 else None
+        return _power_limit(trace, evidence) if share >= 0.2 else None
     return None
 
 
@@ -132,7 +140,7 @@ def _inferred_power(trace: Trace, working: Mask) -> Limit | None:
         f"Power held at {middle:.0f} W while the clock moved around {_clock_text(trace, held)}, "
         "as it does at the power limit. The limit itself was not logged."
     )
-    return Limit("power", evidence, _FOR_POWER)
+    return _power_limit(trace, evidence)
 
 
 def _overcurrent(trace: Trace) -> Limit | None:
@@ -162,7 +170,8 @@ def _low_ceilings(trace: Trace, working: Mask) -> dict[str, str]:
 def _held_clocks(trace: Trace, working: Mask) -> dict[str, str]:
     """Clocks that stayed low though they were needed. A Jetson's governor often leaves the memory's so."""
     caps = {}
-    held = _held_rows(trace, working, _CARD_HELD_BELOW if trace.is_card else HELD_DOWN_BELOW)
+    boosts = trace.is_card or maker_of(trace.subject.gpu_name)
+    held = _held_rows(trace, working, _CARD_HELD_BELOW if boosts else HELD_DOWN_BELOW)
     if held is not None:
         caps["GPU"] = f"Though saturated, the GPU ran at {_clock_text(trace, held)}."
     clock, top = trace[q.MEMORY_FREQUENCY], top_memory_hertz(trace)
@@ -176,6 +185,7 @@ def _held_clocks(trace: Trace, working: Mask) -> dict[str, str]:
 
 def _cap(trace: Trace, caps: dict[str, str]) -> Limit | None:
     advice = _FOR_CARDS_CAP if trace.is_card else _FOR_CAP
+    advice = _FOR_OTHERS_CAP if maker_of(trace.subject.gpu_name) else advice
     return Limit("clock-cap", " ".join(caps.values()), advice) if caps else None
 
 

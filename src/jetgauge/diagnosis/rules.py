@@ -6,6 +6,7 @@ A comparison with an unknown (NaN) figure is false, so a rule never fires withou
 
 from __future__ import annotations
 
+import re
 from typing import Callable, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from jetgauge.diagnosis.bottleneck import (
     TOP_MEMORY_CLOCK_FROM,
     Signals,
 )
-from jetgauge.model.modules import MODULES
+from jetgauge.model.modules import AMD, INTEL, MODULES, maker_of
 from jetgauge.model.reading import IDLE_BELOW
 from jetgauge.model.trace import Mask, Trace
 
@@ -50,7 +51,24 @@ class Rule(NamedTuple):
         )
 
     def advise(self, trace: Trace) -> str:
-        return self.advice if isinstance(self.advice, str) else self.advice(trace)
+        advice = self.advice if isinstance(self.advice, str) else self.advice(trace)
+        maker = maker_of(trace.subject.gpu_name)
+        return _NVIDIAS.sub(lambda name: _tool(name[0], maker), advice) if maker else advice
+
+
+# Advice names NVIDIA's tools. These take their place: on any other GPU, and on one maker's.
+_TOOLS = {
+    "CUDA graphs": ("work submitted in one piece", {AMD: "HIP graphs"}),
+    "CUDA": ("Vulkan or OpenCL", {AMD: "ROCm or Vulkan", INTEL: "oneAPI or Vulkan"}),
+    "TensorRT": ("an inference engine", {AMD: "MIGraphX", INTEL: "OpenVINO"}),
+    "Nsight Compute": ("its maker's profiler", {AMD: "rocprof", INTEL: "VTune"}),
+}
+_NVIDIAS = re.compile("|".join(_TOOLS))
+
+
+def _tool(nvidias: str, maker: str) -> str:
+    usual, own = _TOOLS[nvidias]
+    return own.get(maker, usual)
 
 
 PIN_THE_CLOCKS = "Raise the memory clock: `sudo jetson_clocks` pins it at the power mode's ceiling."
@@ -76,12 +94,14 @@ _PIPES = "; meanwhile its arithmetic pipes were {arithmetic:.0%} active and its 
 def _for_no_utilization(trace: Trace) -> str:
     if trace.subject.logged_by == "tegrastats":
         return "On Thor, tegrastats prints none: use `jetgauge record`."
-    if trace.is_card:
+    if trace.is_card and not maker_of(trace.subject.gpu_name):
         return "Log `utilization.gpu`. If that reads N/A, the driver has no such figure, as while MIG is on."
     return "`jetgauge doctor` on that machine says why."
 
 
 def _for_no_traffic(trace: Trace) -> str:
+    if maker_of(trace.subject.gpu_name):
+        return f"This GPU's driver has no such figure. {_PROFILE}"
     if trace.is_card:
         return "Add `utilization.memory` to nvidia-smi's --query-gpu, or use `jetgauge record`."
     if trace.subject.logged_by == "tegrastats":
@@ -217,6 +237,17 @@ _BY_MEMORY_TIME = (
          _MEMORY_TIME + " Either limit can give these figures.", _PROFILE),
 )
 
+# AMD does not say how its memory figure is counted, so only its extremes are taken for evidence.
+_MEMORY_ACTIVITY = ", and its memory controller for {memory_activity:.0%} of that."
+_BY_MEMORY_ACTIVITY = (
+    Rule(Verdict.MEMORY_BOUND, Cause.BANDWIDTH, lambda s: s.memory_activity >= 0.9,
+         _MEMORY_ACTIVITY, ADVICE[Verdict.MEMORY_BOUND]),
+    Rule(Verdict.GPU_BOUND, None, lambda s: (s.memory_activity <= 0.3) & (s.power >= 0.6),
+         _MEMORY_ACTIVITY + " It drew {power:.0%} of its power limit.", ADVICE[Verdict.GPU_BOUND]),
+    Rule(Verdict.UNDETERMINED, None, lambda s: np.isfinite(s.memory_activity),
+         _MEMORY_ACTIVITY + " That shows neither limit.", _PROFILE),
+)
+
 # A Jetson's EMC figure is a share of the bandwidth at whatever clock the memory has just then.
 _BY_BANDWIDTH = (
     Rule(Verdict.UNDETERMINED, None,
@@ -239,7 +270,7 @@ _BY_BANDWIDTH = (
 )
 
 RULES: tuple[Rule, ...] = (
-    *_OF_ANY_GPU, *_BY_PIPES, *_BY_MEMORY_TIME, *_BY_BANDWIDTH,
+    *_OF_ANY_GPU, *_BY_PIPES, *_BY_MEMORY_TIME, *_BY_MEMORY_ACTIVITY, *_BY_BANDWIDTH,
     Rule(Verdict.UNDETERMINED, None, lambda s: np.isfinite(s.busy),
          ", but there is no figure for memory traffic, and waiting for memory also counts as busy.",
          _for_no_traffic),

@@ -8,11 +8,12 @@ import numpy as np
 
 from jetgauge.diagnosis.assessment import Assessment, Cause, Phase, Ruling, Verdict
 from jetgauge.diagnosis.bottleneck import Signals
+from jetgauge.diagnosis.doctor.missing import AWAKE_FOR_BUSY
 from jetgauge.diagnosis.limits import find_limits
 from jetgauge.diagnosis.phases import IDLE, SHORTEST_SECONDS, VERDICTS, Phases, find_phases
 from jetgauge.diagnosis.rules import ADVICE, RULES
 from jetgauge.model import quantities as q
-from jetgauge.model.modules import Module
+from jetgauge.model.modules import INTEL, Module, maker_of
 from jetgauge.model.quantities import displayed
 from jetgauge.model.trace import Mask, Trace, Values, weighted_mean
 
@@ -78,7 +79,7 @@ def _peak(values: Values) -> float:
 
 
 def _coverage_notes(trace: Trace) -> list[str]:
-    notes = []
+    notes = [AWAKE_FOR_BUSY] if maker_of(trace.subject.gpu_name) == INTEL else []
     if gaps := trace.gaps:
         start, length = max(gaps, key=lambda gap: gap[1])
         several = f"{len(gaps):,} gaps, {sum(gap[1] for gap in gaps):.0f} s in all, have no rows. The longest"

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from operator import attrgetter
+from operator import add, attrgetter
 from typing import Callable, Iterable, NamedTuple, Optional, Tuple
 
 from jetgauge import __version__
-from jetgauge.model.reading import Reading
+from jetgauge.model.reading import ASLEEP, Process, Reading
 
 PREFIX = "jetgauge_"
 
@@ -67,18 +67,30 @@ def _gpu_by(label: str, table: str) -> _Place:
     )
 
 
-def _gpu_memory_by(label: str, attribute: str) -> _Place:
-    owner_of = attrgetter(attribute)
+def _processes_by(
+    label: str, owner: str, figure: Callable[[Process], float | None], join: Callable[[float, float], float]
+) -> _Place:
+    """One series for each name or container. A pid as a label would make a new one at every start."""
+    owner_of = attrgetter(owner)
 
     def get(reading: Reading) -> Iterable[Sample]:
-        totals: dict[tuple[str, ...], int] = {}
+        totals: dict[tuple[str, ...], float] = {}
         for process in reading.processes:
-            if owner_of(process) is not None:
+            if (value := figure(process)) is not None and owner_of(process) is not None:
                 key = (process.gpu, owner_of(process))
-                totals[key] = totals.get(key, 0) + process.gpu_memory_bytes
+                totals[key] = join(totals.get(key, 0), value)
         return totals.items()
 
     return _Place(("gpu", label), get)
+
+
+def _gpu_memory_by(label: str, owner: str) -> _Place:
+    return _processes_by(label, owner, lambda process: process.gpu_memory_bytes or None, add)
+
+
+def _gpu_share_by(label: str, owner: str) -> _Place:
+    """Two processes may work at once, on different engines."""
+    return _processes_by(label, owner, attrgetter("gpu_utilization_ratio"), lambda a, b: min(a + b, 1))
 
 
 def _board_info(reading: Reading) -> Iterable[Sample]:
@@ -91,6 +103,10 @@ def _gpu_info(reading: Reading) -> Iterable[Sample]:
     return [((index, gpu.name or ""), 1) for index, gpu in reading.gpus.items()]
 
 
+def _asleep(reading: Reading) -> Iterable[Sample]:
+    return [((index,), gpu.rest == ASLEEP) for index, gpu in reading.gpus.items() if gpu.driver]
+
+
 def _power_mode_info(reading: Reading) -> Iterable[Sample]:
     return [((reading.board.power_mode,), 1)] if reading.board.power_mode else []
 
@@ -99,7 +115,9 @@ def _metric(name: str, place: _Place, text: str, boards: str = "all", needs: str
     return Metric(name, text, place.labels, place.get, boards, needs)
 
 
-_JETSON, _CARD, _NVML = "Jetson", "discrete cards", "discrete cards; Thor where NVML answers"
+_JETSON, _CARD, _NVML = "Jetson", "discrete cards", "NVIDIA, Intel; Thor where NVML answers"
+_POWER, _SHARES = "discrete cards, AMD APUs; Thor where NVML answers", "all but Jetsons before Thor"
+_CLOCK_LIMITS = "Jetson, Intel, other edge boards"
 _NVGPU, _RAILS = "Jetsons before Thor", "Jetson, but for Nano 2GB"
 _ROOT, _RAIL_ACCESS, _PROCESS_ACCESS = "root", "root or jtop on some releases", "root or jtop, before Thor"
 
@@ -113,42 +131,59 @@ METRICS = (
     _metric("clocks_pinned", _at("board.clocks_pinned"),
             "1 if the clocks are held at their ceilings, as by jetson_clocks.", _JETSON),
     _metric("gpu_info", _Place(("gpu", "name"), _gpu_info), "What each GPU is."),
+    _metric("gpu_integrated", _gpu("integrated"), "1 if the GPU uses the machine's RAM, and 0 for a card."),
+    _metric("gpu_asleep", _Place(("gpu",), _asleep), "1 while the GPU is asleep, and so is not read.",
+            "AMD, Intel"),
     _metric("gpu_utilization_ratio", _gpu("utilization_ratio"),
-            "Share of time that the GPU was busy in about the last second. For longer, use the counters."),
+            "Share of time that the GPU was busy (Intel: awake) in about the last second. "
+            "For longer, use the counters."),
     _metric("gpu_utilization_peak_ratio", _gpu("utilization_peak_ratio"),
             "Highest GPU utilization over about a second, within the last 15 s."),
     _metric("gpu_busy_seconds_total", _gpu("busy_seconds"),
             "Time that the GPU was busy, summed from samples taken between scrapes."),
     _metric("gpu_observed_seconds_total", _gpu("observed_seconds"),
             "Time for which the GPU's load was known. Divide the busy seconds' increase by this one's."),
-    _metric("gpu_frequency_hertz", _gpu("clock.hertz"), "GPU clock; while it is off, the last one set."),
+    _metric("gpu_frequency_hertz", _gpu("clock.hertz"),
+            "GPU clock. While it is off, a Jetson gives the last one set, and AMD and Intel give 0."),
     _metric("gpu_frequency_max_hertz", _gpu("clock.max_hertz"),
             "GPU clock's ceiling: the power mode's, or a lower one that heat forces."),
     _metric("gpu_frequency_mode_max_hertz", _gpu("clock.mode_max_hertz"),
             "GPU clock's ceiling in this power mode, which heat does not lower.", _JETSON),
-    _metric("gpu_frequency_min_hertz", _gpu("clock.min_hertz"), "GPU clock's floor.", _JETSON),
+    _metric("gpu_frequency_min_hertz", _gpu("clock.min_hertz"), "GPU clock's floor.", _CLOCK_LIMITS),
     _metric("gpu_frequency_top_hertz", _gpu("clock.top_hertz"),
-            "Highest step in the GPU's clock table, whatever the power mode.", _JETSON),
+            "Highest step in the GPU's clock table, whatever the power mode.", _CLOCK_LIMITS),
     _metric("gpu_frequency_rated_hertz", _gpu("clock.rated_hertz"), "The module's rated GPU clock.", _JETSON),
     _metric("gpu_railgate_allowed", _gpu("railgate_allowed"), "1 if an idle GPU may power down.", _NVGPU),
     _metric("gpu_memory_used_bytes", _gpu("memory_used_bytes"),
             "Memory held by the GPU: on a Jetson, its share of RAM.", needs=_PROCESS_ACCESS),
-    _metric("gpu_memory_total_bytes", _gpu("memory_total_bytes"), "The card's own memory.", _CARD),
+    _metric("gpu_memory_total_bytes", _gpu("memory_total_bytes"),
+            "The card's own memory. For an APU, all the RAM that its GPU may use.", "NVIDIA's cards, AMD"),
     _metric("gpu_memory_busy_ratio", _gpu("memory_busy_ratio"),
             "Share of time that the card's memory was read or written. Not a share of bandwidth.", _CARD),
     _metric("gpu_memory_frequency_hertz", _gpu("memory_clock.hertz"), "The card's memory clock.", _CARD),
     _metric("gpu_memory_frequency_max_hertz", _gpu("memory_clock.max_hertz"),
             "The ceiling of the card's memory clock.", _CARD),
-    _metric("gpu_power_watts", _gpu("power_watts"), "Power drawn by the GPU, over up to 1 s.", _NVML),
-    _metric("gpu_power_limit_watts", _gpu("power_limit_watts"), "The GPU's power limit.", _NVML),
+    _metric("gpu_power_watts", _gpu("power_watts"),
+            "Power drawn by the GPU, over up to 1 s. An APU's includes its CPU.", _POWER),
+    _metric("gpu_power_limit_watts", _gpu("power_limit_watts"), "The GPU's power limit.", _POWER),
     _metric("gpu_energy_joules_total", _gpu("energy_joules"), "Energy drawn by the GPU.", _NVML),
     _metric("gpu_energy_age_seconds", _gpu("energy_age_seconds"),
             "Time since the GPU's energy counter had that value.", _NVML),
     _metric("gpu_throttled", _gpu_by("reason", "throttled"), "1 while this reason lowers the clock.", _NVML),
     _metric("gpu_activity_ratio", _gpu_by("unit", "activity_ratios"),
-            "Share of cycles in which this unit of the GPU worked.", "cards with GPM (Hopper and later)"),
+            "Share of cycles in which this unit of the GPU worked.",
+            "NVIDIA's cards; most units from Hopper on"),
     _metric("process_gpu_memory_bytes", _gpu_memory_by("process", "name"),
-            "GPU memory by process name. All but the 20 largest are summed as other.", needs=_PROCESS_ACCESS),
+            "GPU memory by process name. All but 20 processes are summed as other.", needs=_PROCESS_ACCESS),
+    _metric("process_gpu_utilization_ratio", _gpu_share_by("process", "name"),
+            "Share of about the last 2 s in which the processes of this name kept the GPU busy.", _SHARES),
+    _metric("process_cpu_utilization_ratio",
+            _processes_by("process", "name", attrgetter("cpu_utilization_ratio"), add),
+            "CPU cores that the GPU's processes of this name keep busy.", needs=_PROCESS_ACCESS),
+    _metric("process_run_seconds", _processes_by("process", "name", attrgetter("run_seconds"), max),
+            "Time since the oldest of the GPU's processes of this name started.", needs=_PROCESS_ACCESS),
+    _metric("container_gpu_utilization_ratio", _gpu_share_by("container_id", "container"),
+            "Share of about the last 2 s in which the container kept the GPU busy.", _SHARES),
     _metric("container_gpu_memory_bytes", _gpu_memory_by("container_id", "container"),
             "GPU memory by container.", needs=_PROCESS_ACCESS),
     _metric("cpu_online", _each("cpu", "cpus", "online"), "1 if the core is switched on."),
@@ -207,7 +242,7 @@ METRICS = (
     _metric("board_energy_age_seconds", _at("board_energy_age_seconds"),
             "Time since the board's energy counter had that value.", _RAILS, _RAIL_ACCESS),
     _metric("fan_pwm_ratio", _each("fan", "fans", "pwm_ratio"), "How hard the fan is driven."),
-    _metric("fan_speed_rpm", _each("fan", "fans", "rpm"), "Measured fan speed.", _JETSON),
+    _metric("fan_speed_rpm", _each("fan", "fans", "rpm"), "Measured fan speed.", "Jetson, AMD, Intel"),
     _metric("engine_active", _each("engine", "engines", "active"),
             "1 if the engine's clock is enabled.", _JETSON, _ROOT),
     _metric("engine_frequency_hertz", _each("engine", "engines", "hertz"),

@@ -1,4 +1,7 @@
-"""Each Jetson module: its rated figures, which are published and not measured, its rails and its modes."""
+"""Each Jetson module: its rated figures, which are published and not measured, its rails and its modes.
+
+And the makers of the other GPUs, with the drivers that jetgauge reads.
+"""
 
 from __future__ import annotations
 
@@ -49,6 +52,22 @@ MODULES = (
     Module("Jetson AGX Orin Developer Kit", ("p3701-0000",), 87, 2048, 256, 1300, 3199),
     Module("Jetson AGX Thor T5000", ("p3834-0008",), 110, 2560, 256, 1575, 4266),
 )
+
+
+AMD, INTEL = "AMD", "Intel"
+MAKERS = {
+    **dict.fromkeys(("amdgpu", "radeon"), AMD),
+    **dict.fromkeys(("i915", "xe"), INTEL),
+    **dict.fromkeys(("panfrost", "panthor"), "Arm"),
+    **dict.fromkeys(("msm", "msm_dpu", "msm_mdp", "adreno"), "Qualcomm"),
+    "v3d": "Broadcom",
+}
+
+
+def maker_of(gpu_name: str | None) -> str | None:
+    """None for NVIDIA's. A DRM GPU's name begins with its maker, since a CSV keeps nothing else of it."""
+    word = (gpu_name or "").partition(" ")[0]
+    return word if word in MAKERS.values() else None
 
 
 def identify(compatible: Iterable[str]) -> Module | None:

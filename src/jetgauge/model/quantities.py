@@ -29,10 +29,13 @@ class Pick(NamedTuple):
     label: str | None = None  # a pattern for its other label: {} is the GPU's index, and * any text
     on_card: bool | None = None  # set where it holds only for a card, or only for a GPU that is none
     less: str | None = None  # a metric with the same labels, to be subtracted
+    but: str | None = None  # a pattern like `label`, for the series that are left out
 
     def fits(self, labels: Labels, gpu: str) -> bool:
         named = dict(zip(BY_SHORT_NAME[self.metric].labels, labels))
         if named.pop("gpu", gpu) != gpu:
+            return False
+        if self.but and any(fnmatchcase(value, self.but) for value in named.values()):
             return False
         return not self.label or any(fnmatchcase(value, self.label.format(gpu)) for value in named.values())
 
@@ -147,8 +150,9 @@ TEMPERATURE = Quantity(
 THERMAL_HEADROOM = Quantity(
     "thermal_headroom_celsius", "thermalHeadroom", "Thermal headroom", CELSIUS,
     "Distance to the nearest throttle point",
-    [Pick("temperature_throttle_celsius", "gpu{}", on_card=True, less="temperature_celsius"),
-     Pick("temperature_throttle_celsius", on_card=False, less="temperature_celsius")],
+    [Pick("temperature_throttle_celsius", "gpu{}", less="temperature_celsius"),
+     Pick("temperature_throttle_celsius", "gpu{}_*", less="temperature_celsius"),
+     Pick("temperature_throttle_celsius", on_card=False, less="temperature_celsius", but="gpu[0-9]*")],
     "min", summarized=False)
 THERMAL_THROTTLED = Quantity(
     "thermal_throttled_percent", "thermalThrottledPct", "Throttled by heat", PERCENT,

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from jetgauge.support.errors import JetgaugeError
 
 SIMULATED_SUFFIX = " (simulated)"
+ASLEEP, LEFT_ALONE = "asleep", "left-alone"  # the second lets an idle card fall asleep
 IDLE_BELOW = 0.05  # of the time busy
 GAUGE_SECONDS = 1.25  # that utilization covers; under paced work, one sample is anything from 0 to 100%
 GLANCE_SECONDS = 0.4  # two frames of slow work: the least that tells whether a GPU is in use
@@ -45,7 +46,7 @@ class Gpu(Record):
     clock: Clock = msgspec.field(default_factory=Clock)
     railgate_allowed: Optional[bool] = None
     memory_used_bytes: Optional[int] = None  # on a Jetson, the GPU's share of RAM
-    # The rest comes from NVML.
+    # The rest comes from NVML or a DRM driver.
     address: Optional[str] = None  # on the PCI bus. Unlike the index, it is the same to NVML and to CUDA
     memory_total_bytes: Optional[int] = None
     memory_busy_ratio: Optional[float] = None  # share of time with any transfer, not of bandwidth
@@ -56,6 +57,8 @@ class Gpu(Record):
     energy_age_seconds: Optional[float] = None  # since the counter reached that value
     throttled: Dict[str, bool] = {}  # by reason: power, thermal, hardware, power_brake, clock_setting
     activity_ratios: Dict[str, float] = {}  # by unit, such as sm, tensor, dram or pcie
+    driver: Optional[str] = None  # of a DRM GPU, such as amdgpu or xe. CUDA runs on none of them
+    rest: Optional[str] = None  # ASLEEP or LEFT_ALONE, while its sensors are not read
 
     @property
     def is_card(self) -> bool:
@@ -115,12 +118,12 @@ class Engine(Record):
 
 
 class Process(Record):
-    """A user of GPU memory. It has no command line, because readings are served over HTTP."""
+    """A user of a GPU. It has no command line, because readings are served over HTTP."""
 
     pid: int
     name: str
     gpu: str
-    gpu_memory_bytes: int
+    gpu_memory_bytes: int = 0  # 0 where the driver tells none
     container: Optional[str] = None  # the first 12 digits of its id
     gpu_utilization_ratio: Optional[float] = None  # share of the time that it kept the GPU busy
     cpu_utilization_ratio: Optional[float] = None  # in cores, so it may pass 1
@@ -156,7 +159,7 @@ class Reading(Record):
     gpus: Dict[str, Gpu] = {}  # by index: "0", "1"
     cpus: Dict[str, Cpu] = {}  # by kernel number
     memory: Memory = msgspec.field(default_factory=Memory)
-    temperatures: Dict[str, Temperature] = {}  # lower case, no -thermal suffix; discrete cards: gpu0, gpu1
+    temperatures: Dict[str, Temperature] = {}  # lower case, no -thermal suffix; cards: gpu0, gpu0_mem
     rails: Dict[str, Rail] = {}
     board_power_watts: Optional[float] = None
     board_energy_joules: Optional[float] = None
@@ -167,6 +170,7 @@ class Reading(Record):
     thermal_throttled: Dict[str, bool] = {}  # by cooling device that lowers a clock
     processes: List[Process] = []
     sources: Dict[str, SourceHealth] = {}
+    processes_withheld: bool = False  # by an exporter, from this client
 
     @property
     def is_fresh(self) -> bool:
@@ -178,10 +182,17 @@ class Reading(Record):
 
     @property
     def is_hot(self) -> bool:
-        """Whether a cooling device lowers a clock, or a sensor has reached the point at which one will."""
-        return any(self.thermal_throttled.values()) or any(
-            sensor.is_past_throttling for sensor in self.temperatures.values()
+        """Whether heat lowers a clock, or a sensor has reached the point at which it will."""
+        return (
+            any(self.thermal_throttled.values())
+            or any(gpu.throttled.get("thermal") for gpu in self.gpus.values())
+            or any(sensor.is_past_throttling for sensor in self.temperatures.values())
         )
+
+    @property
+    def cuda_gpus(self) -> List[str]:
+        """The indices of those that a load can run on."""
+        return [index for index, gpu in self.gpus.items() if not gpu.driver]
 
     @property
     def platform_name(self) -> str:
@@ -207,9 +218,10 @@ class Reading(Record):
         return replace(self, **changes) if changes else self
 
     def find_gpu(self, wanted: Optional[str] = None) -> Optional[str]:
-        """The index of the GPU with this index or address. With nothing wanted, that of the only one."""
+        """The index for an index or address. With nothing wanted, that of the only GPU, or NVIDIA's only."""
         if wanted is None:
-            return next(iter(self.gpus)) if len(self.gpus) == 1 else None
+            indices = self.cuda_gpus or list(self.gpus)
+            return indices[0] if len(indices) == 1 else None
         return next((index for index, gpu in self.gpus.items() if wanted in (index, gpu.address)), None)
 
     def choose_gpu(self, wanted: Optional[str]) -> str:

@@ -21,7 +21,7 @@ from jetgauge.diagnosis.doctor import (
     jetpack_finding,
     runtime_finding,
 )
-from jetgauge.diagnosis.doctor.missing import missing_findings
+from jetgauge.diagnosis.doctor.missing import gpu_remarks, missing_findings
 from jetgauge.diagnosis.doctor.speed import speed_findings, speed_notes
 from jetgauge.loadgen.gpu.cuda import Device
 from jetgauge.model.reading import Clock, Reading
@@ -60,14 +60,19 @@ def examine(source: str, root: Path, *, demo: bool, load: bool, tell: Callable[[
         notes: list[str] = []
         setup = _setup_findings(reading, notes) if local else []
         checked = None
-        if load and reading.gpus and not any(finding.id == "cuda-unusable" for finding in setup):
+        if load and reading.cuda_gpus and not any(finding.id == "cuda-unusable" for finding in setup):
             tell(f"Loading the GPU, and then the memory, for about {PROFILE.seconds:.0f} s.")
             tegrastats = shutil.which("tegrastats") if local and reading.is_jetson else None
             checked = _self_check(sampler, demo, tegrastats, setup)
             reading = sampler.latest()
     under_load, checks = (checked.seen, checked.checks) if checked else (None, [])
     notes += [*speed_notes(reading, under_load), *(checked.notes if checked else ())]
-    if not local:
+    notes += [f"GPU {index}: {text}" for index, gpu in reading.gpus.items() for text in gpu_remarks(gpu)]
+    if reading.gpus and not reading.cuda_gpus:
+        notes.append(
+            "A load needs CUDA, and no NVIDIA GPU with its driver was found. All else works without."
+        )
+    elif not local:
         notes.append(
             "CUDA, Docker and compose's settings are checked only on a real board, by running doctor there."
         )
@@ -87,7 +92,7 @@ def examine(source: str, root: Path, *, demo: bool, load: bool, tell: Callable[[
         findings=[Finding(*map(printable, msgspec.structs.astuple(finding))) for finding in findings],
         under_load=under_load,
         checks=checks,
-        notes=notes,
+        notes=list(map(printable, notes)),
     )
 
 
@@ -101,12 +106,13 @@ def _from_files(source: str, root: Path, local: bool) -> tuple[Access, str]:
     if is_url(source):
         return Access(debugfs_readable=False), ""
     with closing(open_tree(root)) as tree:
-        access = Access(bool(tree.names("/sys/kernel/debug")), os.geteuid() == 0 if local else None)
+        is_root = os.geteuid() == 0 if local else None
+        access = Access(bool(tree.names("/sys/kernel/debug")), is_root, is_capture=not tree.is_live)
         return access, tree.text(NVPMODEL_CONF) or ""
 
 
 def _setup_findings(reading: Reading, notes: list[str]) -> list[Finding]:
-    if not reading.gpus:
+    if not reading.cuda_gpus:
         return []  # all else would fail for the same cause
     found = [probe_cuda()]
     if has_docker():
@@ -136,8 +142,10 @@ def _facts(reading: Reading, load: UnderLoad | None) -> Iterator[tuple[str, str 
     yield "Sources", ", ".join(name for name, health in reading.sources.items() if health.up)
     yield "Power mode", board.power_mode
     for index, gpu in reading.gpus.items():
-        name = "GPU clock" if len(reading.gpus) == 1 else f"GPU {index} clock"
-        yield name, _clock_text(gpu.clock, load.gpu_hertz if index == load.gpu else None)
+        name = "GPU" if len(reading.gpus) == 1 else f"GPU {index}"
+        if len(reading.gpus) > 1 or gpu.driver:
+            yield name, joined(gpu.name, gpu.driver, gpu.address)
+        yield f"{name} clock", _clock_text(gpu.clock, load.gpu_hertz if index == load.gpu else None)
     if reading.is_jetson:
         yield "Memory clock", _clock_text(reading.memory.clock, load.memory_hertz)
         yield (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import re
+import time
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Callable, Mapping
@@ -13,8 +13,9 @@ from jetgauge.sampling.feed import Feed
 from jetgauge.sources.kernel import KernelSource
 from jetgauge.sources.kernel.gpu import CLIENTS, THOR, find_soc
 from jetgauge.sources.kernel.identity import SIMULATED_MARK, read_compatible
+from jetgauge.sources.processes import UPTIME, read_uptime
 from jetgauge.sources.source import Source, SourceAbsentError
-from jetgauge.sources.tree import open_tree
+from jetgauge.sources.tree import Tree, open_tree
 from jetgauge.support.errors import JetgaugeError
 
 if TYPE_CHECKING:
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
 
 EXPORTER_VARIABLE = "JETGAUGE_EXPORTER"
 _LOCAL_EXPORTER = "http://127.0.0.1:9810"
-_UPTIME = re.compile(r"\d{1,12}(\.\d+)?")
-_NAMES = ("auto", "kernel", "jtop", "nvml")
+_NVML_START_SECONDS = 2.5
+_NAMES = ("auto", "kernel", "jtop", "nvml", "drm")
 
 
 def is_url(source: str) -> bool:
@@ -35,11 +36,11 @@ def is_this_machine(source: str, root: Path) -> bool:
     if is_url(source) or not root.is_dir():
         return False
     with closing(open_tree(root)) as tree:
-        uptime = _UPTIME.match(tree.text("/proc/uptime") or "")
+        uptime = read_uptime(tree)
         if tree.text(SIMULATED_MARK):
             return False
     # A copy, or another machine's files over the network, gives itself away by the time since its boot.
-    return not uptime or abs(float(uptime[0]) - float(Path("/proc/uptime").read_text().split()[0])) < 2
+    return uptime is None or abs(uptime - float(Path(UPTIME).read_text().split()[0])) < 2
 
 
 def require_this_machine(source: str, root: Path) -> None:
@@ -62,12 +63,12 @@ def choose_feeds(
         raise JetgaugeError(
             f"{source!r} is not a source. Use {', '.join(_NAMES)}, or an exporter's URL such as http://jetson:9810."
         )
-    if name == "kernel" or (name == "auto" and not root.is_dir()):
-        return [Feed("kernel", KernelSource(root))]
-    if not root.is_dir():
-        raise JetgaugeError(f"A capture such as {root} holds kernel files only. Leave out --source {name}.")
     if name == "auto":
         return _every_source(root, use_exporter=use_exporter, times_energy=times_energy)
+    if name in ("kernel", "drm"):
+        return [Feed(name, KernelSource(root) if name == "kernel" else _drm(root, None))]
+    if not root.is_dir():
+        raise JetgaugeError(f"A capture such as {root} holds kernel files only. Leave out --source {name}.")
     return [Feed(name, _jtop(root, interval_seconds) if name == "jtop" else _nvml(root, times_energy))]
 
 
@@ -75,6 +76,7 @@ def _every_source(root: Path, *, use_exporter: bool, times_energy: bool) -> list
     with closing(open_tree(root)) as tree:
         soc, compatible = find_soc(tree), read_compatible(tree)
         reads_all_that_jtop_does = soc and soc < THOR and tree.text(CLIENTS)  # which takes root
+        has_cards = not soc and _has_cards(tree)
 
     def is_this_gpu(reading: Reading) -> bool:
         return not soc or not any(gpu.is_card for gpu in reading.gpus.values())
@@ -84,27 +86,31 @@ def _every_source(root: Path, *, use_exporter: bool, times_energy: bool) -> list
         is_alike = not compatible or not theirs or theirs == compatible
         return exporter.is_local and is_alike and not reading.board.simulated
 
-    optional: dict[str, Source] = {}
-    if not soc or soc >= THOR:  # on earlier Jetsons NVML reports success, with zeros
-        optional["nvml"] = _Only(_nvml(root, times_energy), is_this_gpu)
+    # A tree may hold a card's files and nothing else.
+    kernel = _Only(KernelSource(root), quiet=True) if has_cards else KernelSource(root)
+    feeds, nvml = [Feed("kernel", kernel, optional=has_cards)], None
+    if root.is_dir() and (not soc or soc >= THOR):  # on earlier Jetsons NVML reports success, with zeros
+        feeds.append(nvml := Feed("nvml", _Only(_nvml(root, times_energy), is_this_gpu), optional=True))
+    if not soc:
+        feeds.append(Feed("drm", _drm(root, nvml), optional=True))
     # A client wakes the service, which then starts programs and takes a lock of CUDA's every second.
     # A container has its socket only if that was asked for.
-    if not reads_all_that_jtop_does or os.environ.get("JETGAUGE_IN_CONTAINER"):
-        optional["jtop"] = _jtop(root, 1.0)  # any faster, and the service's reads would keep the GPU awake
+    if root.is_dir() and (not reads_all_that_jtop_does or os.environ.get("JETGAUGE_IN_CONTAINER")):
+        # Any faster, and the service's reads would keep the GPU awake.
+        feeds.append(Feed("jtop", _jtop(root, 1.0), optional=True))
     address = os.environ.get(EXPORTER_VARIABLE) or (_LOCAL_EXPORTER if soc else None)
     if use_exporter and address and root.resolve() == Path("/"):
         exporter = _remote(address)
-        optional["exporter"] = _Only(exporter, is_this_board, quiet=True)
-    return [
-        Feed("kernel", KernelSource(root)),
-        *(Feed(name, source, optional=True) for name, source in optional.items()),
-    ]
+        feeds.append(Feed("exporter", _Only(exporter, is_this_board, quiet=True), optional=True))
+    return feeds
 
 
 class _Only(Source):
     """A source that counts as absent unless it describes this machine, and if `quiet`, when it fails."""
 
-    def __init__(self, source: Source, fits: Callable[[Reading], bool], *, quiet: bool = False) -> None:
+    def __init__(
+        self, source: Source, fits: Callable[[Reading], bool] = lambda _: True, *, quiet: bool = False
+    ) -> None:
         self._source, self._fits, self._quiet = source, fits, quiet
 
     def read(self) -> Reading:
@@ -112,7 +118,7 @@ class _Only(Source):
             reading = self._source.read()
         except JetgaugeError as error:
             if self._quiet:
-                raise SourceAbsentError(str(error)) from error
+                raise SourceAbsentError(error.cause, error.fix) from error
             raise
         if not self._fits(reading):
             raise SourceAbsentError("It describes another machine.")
@@ -136,6 +142,28 @@ def _nvml(root: Path, times_energy: bool) -> Source:
     from jetgauge.sources.nvml import NvmlSource
 
     return NvmlSource(root, times_energy=times_energy)
+
+
+def _has_cards(tree: Tree) -> bool:
+    from jetgauge.sources.drm.card import find_cards
+
+    return bool(find_cards(tree))
+
+
+def _drm(root: Path, nvml: Feed | None) -> Source:
+    """Its GPUs are numbered after the highest index that NVML has ever given."""
+    from jetgauge.sources.drm import DrmSource
+
+    first, deadline = 0, time.monotonic() + _NVML_START_SECONDS
+
+    def first_index() -> int:
+        nonlocal first
+        if nvml and nvml.tried.wait(max(deadline - time.monotonic(), 0)):
+            reading = nvml.reading(time.monotonic())
+            first = max([first, *(int(index) + 1 for index in (reading.gpus if reading else ()))])
+        return first
+
+    return DrmSource(root, first_index)
 
 
 def _remote(address: str) -> RemoteSource:

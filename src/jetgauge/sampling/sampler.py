@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import time
 from collections import defaultdict, deque
@@ -14,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from jetgauge.model.modules import identify, module_named, total_rails
-from jetgauge.model.reading import Gpu, Rail, Reading, SourceHealth
+from jetgauge.model.reading import Gpu, Process, Rail, Reading, SourceHealth
 from jetgauge.sampling.choice import choose_feeds, is_url
 from jetgauge.sampling.counters import Integral, LoadCounter
 from jetgauge.sampling.feed import Feed
@@ -23,6 +24,7 @@ from jetgauge.support.errors import JetgaugeError
 _MAX_PERIOD_SECONDS = 1.0  # energy and expiry need this pace, however rarely anyone looks
 _MAX_UNCOUNTED = 10_000  # reached only if a source's `read` hangs and nobody asks for a reading
 _NO_RAIL = Rail()
+_OF_A_CARD = re.compile(r"gpu\d+")
 _REUSE_SECONDS = 0.25  # with no new sample, ages and expiry are still worked out this often
 
 
@@ -63,7 +65,8 @@ def open_sampler(
         stack.callback(sampler.close)
         sampler.wait_for_first_reading(hurry=keep_trying)
         if not keep_trying and not any(feed.is_fresh(time.monotonic()) for feed in feeds):
-            raise JetgaugeError(sampler.latest().sources[feeds[0].name].message)
+            health = list(sampler.latest().sources.values())[:1]
+            raise JetgaugeError(" ".join(each.message for each in health) or f"Nothing under {root} answers.")
         yield sampler
 
 
@@ -201,11 +204,30 @@ def merge(readings: Sequence[Reading]) -> Reading:
     """Each quantity from the first reading that has it. The readings are left as they are."""
     if len(readings) < 2:
         return replace(readings[0]) if readings else Reading()
-    merged: Reading = reduce(_fill, readings)
+    addresses: dict[str, str] = {}
+    readings = [reading for reading in readings if _numbers_alike(reading, addresses)]
+    merged: Reading = replace(reduce(_fill, readings))
     # Sources may name these differently, and one fan must not become two.
-    merged.fans = next((reading.fans for reading in readings if reading.fans), {})
+    merged.fans = {
+        **{name: fan for name, fan in merged.fans.items() if _OF_A_CARD.fullmatch(name)},
+        **next((reading.fans for reading in readings if reading.fans), {}),
+    }
     merged.engines = next((reading.engines for reading in readings if reading.engines), {})
+    processes: list[Process] = []
+    for reading in readings:
+        listed = {process.gpu for process in processes}
+        processes += [process for process in reading.processes if process.gpu not in listed]
+    merged.processes = processes
     return merged
+
+
+def _numbers_alike(reading: Reading, addresses: dict[str, str]) -> bool:
+    """When NVIDIA's driver loads late, its GPU takes an index that another source has yet to give up."""
+    return all(
+        addresses.setdefault(index, gpu.address) == gpu.address
+        for index, gpu in reading.gpus.items()
+        if gpu.address
+    )
 
 
 def _fill(best: Any, other: Any) -> Any:

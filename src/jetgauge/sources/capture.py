@@ -1,4 +1,4 @@
-"""Taking a capture: the files that the kernel source reads, with nothing that tells of the owner's work."""
+"""Taking a capture: the kernel files that the sources read, with nothing that tells of the owner's work."""
 
 from __future__ import annotations
 
@@ -14,16 +14,22 @@ import msgspec
 from jetgauge import __version__
 from jetgauge.model.modules import MODE_HEADER
 from jetgauge.model.reading import GLANCE_SECONDS
+from jetgauge.sources.drm import DrmReader
+from jetgauge.sources.drm.card import UEVENT_LINE
+from jetgauge.sources.drm.clients import DEVICES, LINE
 from jetgauge.sources.kernel import KernelReader
 from jetgauge.sources.kernel.cpu import STAT
 from jetgauge.sources.kernel.gpu import CLIENT_ROW, CLIENTS, INDEX, LOAD_WINDOW_SECONDS, TOTAL_ROW, LoadProbe
 from jetgauge.sources.kernel.identity import NVPMODEL_CONF
-from jetgauge.sources.source import CONTAINER_ID, OVERLAPPING
+from jetgauge.sources.processes import CONTAINER_ID, UPTIME
+from jetgauge.sources.source import OVERLAPPING
 from jetgauge.sources.tree import FORMAT, MAX_CAPTURE_BYTES, VERSION, Capture, Tree, open_tree
 from jetgauge.sources.watchdog import WatchedTree
 from jetgauge.support.errors import JetgaugeError
 
-_CGROUP = re.compile(r"/proc/\d+/cgroup")
+_OF_A_PROCESS = re.compile(r"/proc/(\d+)/(\w+)")
+_TIMES = re.compile(rf"{UPTIME}|/proc/\d+/stat")  # when the board and its programs were started
+_DEVICE = re.compile(rf"{DEVICES}(card|renderD)\d+")
 _MODE_OR_CAP = re.compile(rf"{MODE_HEADER.pattern}|^[ \t]*\w+[ \t]+MAX_FREQ[ \t]+-?\d+", re.MULTILINE)
 
 
@@ -32,21 +38,31 @@ class _RecordingTree(Tree):
 
     def __init__(self, tree: Tree) -> None:
         super().__init__()
-        self._tree = tree
+        self._tree, self.is_live = tree, tree.is_live
         self.files: dict[str, str] = {}
         self.folders: dict[str, list[str]] = {}
 
     def text(self, path: str) -> str | None:
-        text = self._tree.text(path)
+        text = None if _TIMES.fullmatch(path) else self._tree.text(path)
         if text is not None:
             self.files[path] = text
         return text
 
     def names(self, folder: str) -> list[str]:
         names = self._tree.names(folder)
-        if names:
+        if names and not folder.startswith("/proc"):
             self.folders[folder] = sorted(names)
         return names
+
+    def link(self, path: str) -> str | None:
+        """Of all the files that processes have open, only a GPU's device is noted."""
+        target = self._tree.link(path)
+        if target and _DEVICE.fullmatch(target):
+            self.files[path] = target
+            _, _, pid, _, descriptor = path.split("/")
+            for folder, name in (("/proc", pid), (f"/proc/{pid}/fd", descriptor)):
+                self.folders[folder] = sorted({*self.folders.get(folder, ()), name})
+        return target
 
 
 def _note_load(tree: _RecordingTree, device: str, railgate_allowed: bool) -> None:
@@ -66,9 +82,14 @@ def take_capture(root: Path) -> bytes:
         def read_everything() -> None:
             tree.names("/sys/kernel/debug")  # tells `doctor` whether the capture was taken as root
             reader = KernelReader(tree)
-            gpu, files = reader.read().gpus.get(INDEX), reader.gpu.files
+            reading = reader.read()
+            gpu, files = reading.gpus.get(INDEX), reader.gpu.files
             if gpu and files and files.device:
                 _note_load(tree, files.device, bool(gpu.railgate_allowed))
+            if not reading.is_jetson:
+                (drm := DrmReader(tree)).read()
+                for card in drm.cards.values():
+                    card.load(tree)
 
         watched.run(read_everything)
     if not tree.files:
@@ -93,7 +114,14 @@ def _scrubbed(path: str, text: str) -> str:
     if path == CLIENTS:
         rows = [f"user process-{pid} {pid} {size}K" for _, _, pid, size in CLIENT_ROW.findall(text)]
         return "\n".join([*rows, *(f"total {size}K" for size in TOTAL_ROW.findall(text))])
-    if _CGROUP.fullmatch(path):  # names users and services; only "same container or not" is kept
+    pid, kind = match.groups() if (match := _OF_A_PROCESS.match(path)) else ("", "")
+    if kind == "comm":
+        return f"process-{pid}"
+    if kind == "fdinfo":
+        return "\n".join(line[0] for line in LINE.finditer(text))
+    if path.endswith("/uevent"):
+        return "\n".join(line[0] for line in UEVENT_LINE.finditer(text))
+    if kind == "cgroup":  # names users and services; only "same container or not" is kept
         return "\n".join(hashlib.sha256(id_.encode()).hexdigest() for id_ in CONTAINER_ID.findall(text)[-1:])
     if path == NVPMODEL_CONF:  # owners leave comments here
         return "\n".join(line[0].strip() for line in _MODE_OR_CAP.finditer(text))

@@ -40,6 +40,8 @@ _REMEDY = "Give --root a folder, or a file that `jetgauge capture` wrote."
 class Tree(ABC):
     """Paths are the board's own, such as /sys/class/thermal. What cannot be read is None, or empty."""
 
+    is_live = True  # a capture's counters stand still, so they give no rates
+
     def __init__(self) -> None:
         self._constants: dict[str, Any] = {}
 
@@ -50,6 +52,10 @@ class Tree(ABC):
     @abstractmethod
     def names(self, folder: str) -> list[str]:
         """What the folder holds, in no particular order."""
+
+    def link(self, path: str) -> str | None:
+        """Where a symbolic link points. A capture keeps that as the file's text."""
+        return self.text(path)
 
     def constant(self, path: str, parse: Callable[[str], T]) -> T | None:
         """A file that hardly ever changes. Once it makes sense, it is remembered until `forget_constants`."""
@@ -138,6 +144,13 @@ class FolderTree(Tree):
         except OSError:
             return []
 
+    def link(self, path: str) -> str | None:
+        folder, _, name = path.rpartition("/")
+        try:
+            return os.readlink(f"{self._locate(folder)}/{name}")
+        except OSError:
+            return None
+
     def refresh(self) -> None:
         self._places = {}
         unused, self._older, self._recent = self._older, self._recent, {}
@@ -206,6 +219,8 @@ class Capture(_Header):
 
 
 class CapturedTree(Tree):
+    is_live = False
+
     def __init__(self, capture: Capture) -> None:
         super().__init__()
         self._capture = capture

@@ -62,7 +62,7 @@ class WatchedTree(Tree):
 
     def __init__(self, tree: Tree) -> None:
         super().__init__()
-        self._tree = tree
+        self._tree, self.is_live = tree, tree.is_live
         self._worker = _Worker()
         self._stalled: dict[str, _Aside] = {}
 
@@ -89,6 +89,9 @@ class WatchedTree(Tree):
 
     def names(self, folder: str) -> list[str]:
         return self._watched(self._tree.names, folder) or []
+
+    def link(self, path: str) -> str | None:
+        return self._watched(self._tree.link, path)
 
     def refresh(self) -> None:
         self._tree.refresh()

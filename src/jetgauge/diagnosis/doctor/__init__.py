@@ -109,6 +109,7 @@ class Access(NamedTuple):
 
     debugfs_readable: bool
     is_root: bool | None = None  # unknown for a tree, a capture or another machine
+    is_capture: bool = False  # which is of one instant
 
 
 def fitting_settings(l4t: str) -> tuple[str, ...]:

@@ -1,16 +1,57 @@
-"""Why a figure is missing."""
+"""Why a figure is missing, or means less than its name says."""
 
 from __future__ import annotations
 
 from jetgauge.diagnosis.doctor import REPORT_IT, Access, Finding
-from jetgauge.model.modules import is_thor
-from jetgauge.model.reading import Gpu, Reading
+from jetgauge.model.modules import AMD, INTEL, MAKERS, is_thor
+from jetgauge.model.reading import ASLEEP, Gpu, Reading
 
 _AS_ROOT = (
     "Run the exporter, which is root and shares these with every user: `docker compose up -d exporter`. "
     'For one command, use sudo, as in `sudo "$(command -v jetgauge)" top`.'
 )
 _MOUNT_IT = "In a container, mount the host's files and give --root, as compose.yaml does."
+AWAKE_FOR_BUSY = "An Intel GPU tells only its time awake, so its busy share is an upper bound."
+_BY_PROCESSES = (
+    "This GPU's load is the sum of its processes' times, so it takes the right to look into all of them.",
+    "Run it as root, outside a container.",
+)
+_PROFILING = (
+    " The driver also counts only after `echo {} | sudo tee /sys/bus/platform/drivers/{}/*/profiling`."
+)
+# By driver, why there may be no load figure, and the fix.
+_NO_LOAD = {
+    "radeon": (
+        "The radeon driver tells no load.",
+        "Cards from 2012 on also run under amdgpu, with the kernel options `radeon.si_support=0 "
+        "amdgpu.si_support=1 radeon.cik_support=0 amdgpu.cik_support=1`. Not all of them tell it there.",
+    ),
+    "amdgpu": (
+        "`gpu_busy_percent` is absent, or has only ever read 100 on an APU that is known to stick there.",
+        "Try a newer kernel and firmware.",
+    ),
+    **dict.fromkeys(
+        ("i915", "xe"),
+        (
+            "The load comes from the GPU's time powered down (RC6), which is not being counted.",
+            "Switch on RC6, or Render Standby, in the firmware's setup. A virtual machine may not have it.",
+        ),
+    ),
+    "panfrost": (_BY_PROCESSES[0], _BY_PROCESSES[1] + _PROFILING.format(1, "panfrost")),
+    "panthor": (_BY_PROCESSES[0], _BY_PROCESSES[1] + _PROFILING.format(3, "panthor")),
+}
+
+
+def gpu_remarks(gpu: Gpu) -> list[str]:
+    """What to know of a DRM GPU's figures just now."""
+    if gpu.rest == ASLEEP:
+        return ["The GPU is asleep. Its sensors are not read, since that would wake it."]
+    if gpu.rest:
+        return ["The GPU is idle, and is not read for a few seconds, so that it can fall asleep."]
+    maker = MAKERS.get(gpu.driver or "")
+    if maker == AMD and gpu.integrated and gpu.power_watts:
+        return ["An APU's power includes its CPU."]
+    return [AWAKE_FOR_BUSY] if maker == INTEL and gpu.utilization_ratio is not None else []
 
 
 def missing_findings(reading: Reading, access: Access) -> list[Finding]:
@@ -37,6 +78,12 @@ def missing_findings(reading: Reading, access: Access) -> list[Finding]:
             _identity(reading),
         ]
         findings += filter(None, found)
+    for index, gpu in reading.gpus.items():
+        needs_two_samples = MAKERS.get(gpu.driver or "") != AMD
+        if gpu.driver and not gpu.rest and gpu.utilization_ratio is None:
+            cause, fix = _NO_LOAD.get(gpu.driver, _BY_PROCESSES)
+            if not (access.is_capture and needs_two_samples):
+                findings.append(Finding("gpu-utilization-missing", f"GPU {index}: {cause}", fix))
     return findings
 
 
@@ -49,8 +96,8 @@ def _no_gpu(reading: Reading) -> Finding:
         return Finding("no-gpu", "This is a Jetson, but its GPU has no files under /sys.", fix)
     return Finding(
         "no-gpu",
-        "There is neither a Jetson's GPU under /sys, nor a card that NVML knows.",
-        "For a card, check that `nvidia-smi` works; a container needs NVIDIA's runtime. "
+        "There is no GPU of a Jetson, AMD or Intel under /sys, and no card that NVML knows.",
+        "For NVIDIA's cards, check that `nvidia-smi` works; a container needs NVIDIA's runtime. "
         "With no GPU, --demo simulates one.",
     )
 

@@ -41,12 +41,16 @@ _FOR_JETPACK_5 = (
 _SPARE_THE_SUPPLY = "Use the recommended power supply, unplug USB loads, or choose a lower power mode."
 _SPIKES = "oc3"  # unlike the other alarms, it climbs in normal use
 _FLASH_AGAIN = "Back up your data, and flash the board with NVIDIA's current release, or the carrier maker's."
+_INTEL_CEILINGS = {
+    "i915": "/sys/bus/pci/devices/{}/drm/card*/gt_max_freq_mhz",
+    "xe": "/sys/bus/pci/devices/{}/tile0/gt0/freq0/max_freq",
+}
 
 
 def speed_findings(reading: Reading, load: UnderLoad | None = None, nvpmodel_conf: str = "") -> list[Finding]:
     board = _Board(reading, load or UnderLoad(), stated_caps(nvpmodel_conf, reading.board.power_mode))
     found = [*board.ceiling_findings(), board.unpinned(), board.overcurrent, board.heat, _low_memory(reading)]
-    return [finding for finding in found if finding]
+    return [finding for finding in found if finding] + _intel_caps(reading)
 
 
 def speed_notes(reading: Reading, load: UnderLoad | None = None) -> list[str]:
@@ -265,6 +269,19 @@ class _Board:
             evidence += f" {slow_memory}"
         fix = "Run `sudo jetson_clocks`, after any change of mode. It raises idle power, until a reboot."
         return Finding("clocks-not-pinned", evidence, fix)
+
+
+def _intel_caps(reading: Reading) -> list[Finding]:
+    return [
+        Finding(
+            "gpu-clock-capped",
+            f"The clock of GPU {index} is capped at {_of(gpu.clock.max_hertz, gpu.clock.top_hertz)}.",
+            "A tool that saves power, such as TLP, may have set it. Undo that, or as root write the higher "
+            f"number to {_INTEL_CEILINGS[gpu.driver].format(gpu.address)}.",
+        )
+        for index, gpu in reading.gpus.items()
+        if gpu.driver in _INTEL_CEILINGS and is_capped(gpu.clock.max_hertz, gpu.clock.top_hertz)
+    ]
 
 
 def _overcurrent(reading: Reading, load: UnderLoad) -> Finding | None:

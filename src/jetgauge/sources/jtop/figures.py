@@ -20,7 +20,7 @@ from jetgauge.model.reading import (
     Reading,
     Temperature,
 )
-from jetgauge.sources.source import bounded, describe
+from jetgauge.sources.processes import ProcessTable
 from jetgauge.sources.tree import Tree
 
 Table = Mapping[str, Any]
@@ -31,7 +31,7 @@ class Translator:
     """Serves one connection, since some figures can be judged only by the samples before them."""
 
     def __init__(self, tree: Tree) -> None:
-        self._tree = tree
+        self._tree, self._table = tree, ProcessTable(tree)
         self._cores_online: list[bool] | None = None
         self._cores_changed_at = 0.0
         self._nvml_has_answered = False
@@ -101,10 +101,8 @@ class Translator:
             kibibytes[pid] += size
             names[pid] = name.rpartition("/")[2]
         self._tree.refresh()
-        return bounded(
-            describe(self._tree, pid, _GPU, size * 1024, names[pid])
-            for pid, size in kibibytes.items()
-            if size
+        return self._table.describe(
+            Process(pid, names[pid], _GPU, size * 1024) for pid, size in kibibytes.items() if size
         )
 
 

@@ -22,7 +22,7 @@ from jetgauge.sources.kernel.memory import MemoryController, Ram
 from jetgauge.sources.kernel.power import Power
 from jetgauge.sources.kernel.subsystem import Subsystem
 from jetgauge.sources.kernel.thermal import Fans, Thermal
-from jetgauge.sources.source import Source, SourceError
+from jetgauge.sources.source import REDISCOVER_SECONDS, Source, SourceError
 from jetgauge.sources.tree import Tree, open_tree
 from jetgauge.sources.watchdog import WatchedTree
 
@@ -41,7 +41,6 @@ JETSON_SUBSYSTEMS = (
 )
 OTHER_SUBSYSTEMS = (Cpus, Ram)
 
-REDISCOVER_SECONDS = 6.0
 _CONSTANTS_SECONDS = 60.0
 _FIRST_CPU_SAMPLE_SECONDS = 0.1
 

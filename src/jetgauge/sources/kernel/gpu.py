@@ -15,7 +15,8 @@ from jetgauge.model.modules import is_uncapped, stated_caps
 from jetgauge.model.reading import Gpu, Process, Reading
 from jetgauge.sources.kernel.identity import NVPMODEL_CONF, read_soc
 from jetgauge.sources.kernel.subsystem import DEVFREQ, Subsystem, clock_steps, read_clock
-from jetgauge.sources.source import bounded, describe
+from jetgauge.sources.processes import ProcessTable
+from jetgauge.sources.source import SLOW_SECONDS
 from jetgauge.sources.tree import Tree
 
 INDEX = "0"  # one GPU, however many clusters it has
@@ -146,6 +147,10 @@ class LoadProbe:
 
 
 class GpuMemory(Subsystem):
+    def __init__(self, tree: Tree) -> None:
+        super().__init__(tree)
+        self._table = ProcessTable(tree)
+
     def discover(self) -> None:
         self._knows_cuda = find_soc(self.tree) != THOR  # there, CUDA allocates elsewhere and nvmap shows 0
 
@@ -156,7 +161,8 @@ class GpuMemory(Subsystem):
         if not self._knows_cuda:
             gpu.memory_used_bytes = None
             return
-        total_bytes, reading.processes = self.slowly(self._read_clients)
+        seconds = SLOW_SECONDS / 3 if self._table.has_newcomers else SLOW_SECONDS
+        total_bytes, reading.processes = self.slowly(self._read_clients, seconds)
         if gpu.memory_used_bytes is None:
             gpu.memory_used_bytes = total_bytes
 
@@ -170,7 +176,5 @@ class GpuMemory(Subsystem):
         for _, name, pid, size in CLIENT_ROW.findall(table):  # a process may be several clients
             kibibytes[int(pid)] += int(size)
             names.setdefault(int(pid), name)
-        users = [
-            describe(self.tree, pid, INDEX, kib * 1024, names[pid]) for pid, kib in kibibytes.items() if kib
-        ]
-        return int(total[1]) * 1024, bounded(users)
+        users = [Process(pid, names[pid], INDEX, kib * 1024) for pid, kib in kibibytes.items() if kib]
+        return int(total[1]) * 1024, self._table.describe(users)

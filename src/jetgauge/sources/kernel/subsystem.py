@@ -7,10 +7,10 @@ from abc import ABC, abstractmethod
 from typing import Any, Callable, TypeVar
 
 from jetgauge.model.reading import Clock, Reading
+from jetgauge.sources.source import SLOW_SECONDS
 from jetgauge.sources.tree import Tree, parse_number
 
 MIN_HERTZ, MAX_HERTZ = 10**6, 10**10  # outside these, a clock file holds a marker such as 0 or 2^64-1
-_SLOW_PERIOD_SECONDS = 1.9  # every other reading, at the usual pace
 
 T = TypeVar("T")
 
@@ -31,10 +31,10 @@ class Subsystem(ABC):
     def read(self, reading: Reading) -> None:
         """Fill in this subsystem's part of the reading."""
 
-    def slowly(self, read: Callable[[], T]) -> T:
-        """The result of a method that is costly, or whose answer moves slowly, from the last two seconds."""
+    def slowly(self, read: Callable[[], T], seconds: float = SLOW_SECONDS) -> T:
+        """The result of a method that is costly, or whose answer moves slowly, from the last `seconds`."""
         now = time.monotonic()
-        if read not in self._slow or now - self._slow[read][0] >= _SLOW_PERIOD_SECONDS:
+        if read not in self._slow or now - self._slow[read][0] >= seconds:
             self._slow[read] = now, read()
         result: T = self._slow[read][1]
         return result

@@ -1,4 +1,4 @@
-"""The `nvml` source: Thor and discrete cards, through NVIDIA's management library."""
+"""The `nvml` source: Thor and NVIDIA's cards, through their management library."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jetgauge.model.reading import Reading
-from jetgauge.sources.source import Source, SourceAbsentError, SourceError, bounded
+from jetgauge.sources.processes import ProcessTable
+from jetgauge.sources.source import Source, SourceAbsentError, SourceError
 from jetgauge.sources.tree import open_tree
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ class NvmlSource(Source):
         """With `times_energy`, a thread notes the moment at which each step of an energy counter comes."""
         self._times_energy = times_energy
         self._tree = open_tree(root)
+        self._table = ProcessTable(self._tree)
         self._devices: list[Device] = []
         self._lock = threading.Lock()  # so that read_load uses no handle after the shutdown
         self._started = False
@@ -48,7 +50,7 @@ class NvmlSource(Source):
                 "No GPU answers through NVML.", "Check it with `nvidia-smi`; it may need a reboot."
             )
         self._has_answered = True
-        reading.processes = bounded(reading.processes)
+        reading.processes = self._table.describe(reading.processes)
         return reading
 
     def read_load(self) -> dict[str, float | None]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import time
-from typing import Any, Callable
+from typing import Any, Callable, Collection
 
 import pynvml
 
 from jetgauge.model.reading import Clock, Fan, Gpu, Process, Reading, Temperature, pci_address
 from jetgauge.sources.nvml.energy import EnergyCounter
-from jetgauge.sources.source import describe
+from jetgauge.sources.source import SLOW_SECONDS
 from jetgauge.sources.tree import Tree
 
 _THROTTLE_REASONS = {
@@ -42,6 +42,7 @@ _LANE_BYTES_PER_SECOND = {
 }  # by generation
 
 _SHORTEST_SECONDS = 0.15  # samples closer than 0.1 s give plausible but invalid figures
+_SOMEBODY_WORKS_FROM = 0.2  # of the time busy
 
 
 def ask(call: Callable[..., Any], *arguments: Any) -> Any:
@@ -59,6 +60,7 @@ class Device:
         pci = self._ask(pynvml.nvmlDeviceGetPciInfo)
         self._address = pci_address(pci.domain, pci.bus, pci.device) if pci else None
         self._activity: Activity | None = None
+        self._shares = Shares(handle)
         self._energy = EnergyCounter(
             lambda: self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption), timed=times_energy
         )
@@ -88,7 +90,7 @@ class Device:
             return
         if not self._sensor:
             self._learn_constants()
-        processes = self._processes()
+        processes = self._processes(_ratio(rates and rates.gpu))
         gpu = Gpu(
             name=self._name,
             address=self._address,
@@ -185,17 +187,51 @@ class Device:
             return {}
         return {name: bool(reasons & mask) for name, mask in _THROTTLE_REASONS.items()}
 
-    def _processes(self) -> list[Process]:
+    def _processes(self, busy: float | None) -> list[Process]:
         listed = [
             *(self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses_v3) or ()),
             *(self._ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3) or ()),
         ]
         sizes = {entry.pid: entry.usedGpuMemory for entry in listed if entry.usedGpuMemory}  # one may be both
-        return [describe(self._tree, pid, self.index, size) for pid, size in sizes.items()]
+        shares = self._shares.of(sizes, busy) if sizes else {}
+        return [
+            Process(pid, "", self.index, size, gpu_utilization_ratio=shares.get(pid))
+            for pid, size in sizes.items()
+        ]
 
 
 def _ratio(percent: int | None) -> float | None:
     return percent / 100 if percent is not None and percent <= 100 else None
+
+
+class Shares:
+    """Each process's share of the GPU's time, as `nvidia-smi pmon` has it. Asking takes 3 ms."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        self._asked_at = -math.inf
+        self._ratios: dict[int, float] = {}
+
+    def of(self, pids: Collection[int], busy: float | None) -> dict[int, float]:
+        now = time.monotonic()
+        if (seconds := now - self._asked_at) >= SLOW_SECONDS:
+            self._asked_at = now
+            self._ratios = self._since(seconds if seconds < 2 * SLOW_SECONDS else 1.0, pids, busy)
+        return self._ratios
+
+    def _since(self, seconds: float, pids: Collection[int], busy: float | None) -> dict[int, float]:
+        """The driver gives a mean since a Unix time, and leaves out each process that did nothing."""
+        try:
+            samples = pynvml.nvmlDeviceGetProcessUtilization(self._handle, int((time.time() - seconds) * 1e6))
+        except pynvml.NVMLError as error:
+            if error.value != pynvml.NVML_ERROR_NOT_FOUND:
+                return {}
+            samples = []
+        # Some drivers fill the list up with garbage.
+        percents = {each.pid: each.smUtil for each in sorted(samples, key=lambda each: each.timeStamp)}
+        if busy is None or (busy >= _SOMEBODY_WORKS_FROM and not percents.keys() & pids):
+            return {}  # the driver does not say who, as under MIG, so silence is no sign of rest
+        return {pid: ratio for pid in pids if (ratio := _ratio(percents.get(pid, 0))) is not None}
 
 
 class Activity:
