@@ -1,6 +1,6 @@
-"""The exporter's own routes, over the made-up reading of a machine with discrete cards."""
+"""The exporter's own routes, over made-up readings, such as that of a machine with discrete cards."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from jetgauge.exporter import routes
 from jetgauge.http.address import parse_address
@@ -23,3 +23,13 @@ def serving_cards(count):
     with Server(parse_address("127.0.0.1:0")) as server:
         server.start(routes(lambda: reading))
         yield server
+
+
+@contextmanager
+def serving_many(latests):
+    """An exporter for each of these functions, which give its reading. Yield their addresses."""
+    with ExitStack() as stack:
+        servers = [stack.enter_context(Server(parse_address("127.0.0.1:0"))) for _ in latests]
+        for server, latest in zip(servers, latests):
+            server.start(routes(latest))
+        yield [server.url.partition("://")[2] for server in servers]

@@ -94,6 +94,8 @@ class Library:
         if "error" in card or key not in card:
             return card.get("error", pynvml.NVML_ERROR_NOT_SUPPORTED)
         answer = card[key]() if callable(card[key]) else card[key]
+        if key == "ProcessUtilization":
+            return _list_samples(answer, *rest)
         if "Processes" in key:
             return _list_processes(answer, *rest)
         if isinstance(rest[0], ctypes.Structure):
@@ -112,6 +114,18 @@ def _list_processes(sizes, count, entries):
         return pynvml.NVML_ERROR_INSUFFICIENT_SIZE
     for entry, (pid, size) in zip(entries or (), sizes.items()):
         entry.pid, entry.usedGpuMemory = pid, size
+    return 0
+
+
+def _list_samples(percents, samples, count, since):
+    """One for each process that has worked. As some drivers do, it adds empty ones."""
+    if not percents or since.value > time.time() * 1e6:
+        return pynvml.NVML_ERROR_NOT_FOUND
+    count.value = len(percents) + 2
+    if samples is None:
+        return pynvml.NVML_ERROR_INSUFFICIENT_SIZE
+    for sample, (pid, percent) in zip(samples, percents.items()):
+        sample.pid, sample.smUtil, sample.timeStamp = pid, percent, since.value + 1
     return 0
 
 

@@ -16,7 +16,7 @@ import pytest
 from jetgauge.model.gauges import busy_share
 from jetgauge.model.reading import Clock, Gpu, Memory, Process, Reading
 from jetgauge.sources.simulated import demand
-from jetgauge.views.top.board import Owner, Owners
+from jetgauge.views.top.processes import Owner, Owners
 from jetgauge.views.top.recent import Recent
 from support.boards import BOARDS, build
 from support.cards import serving_cards

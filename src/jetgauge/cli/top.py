@@ -21,14 +21,11 @@ from jetgauge.support.errors import JetgaugeError
 
 if TYPE_CHECKING:
     from jetgauge.traces.prometheus.client import Prometheus
+    from jetgauge.views.top import View
+    from jetgauge.views.top.polling import Row
 
 _SHORTEST_INTERVAL_SECONDS = 0.1
-
-if TYPE_CHECKING:
-    from jetgauge.traces.prometheus.client import Prometheus
-    from jetgauge.views.top import View
-    from jetgauge.views.top.fleet import Row
-
+_ONCE_INTERVAL_SECONDS = 0.25  # a process's shares take two readings, within the second that is watched
 _FIRST_ANSWERS_SECONDS = 0.1  # so that a table's first frame is seldom empty
 
 
@@ -94,10 +91,12 @@ def board(source: str, root: Path, *, demo: bool, interval_seconds: float, outpu
     from jetgauge.sampling.choice import is_url
     from jetgauge.sampling.sampler import open_sampler
     from jetgauge.views import top as terminal
-    from jetgauge.views.top.board import BoardView, Owners
+    from jetgauge.views.top.board import BoardView
+    from jetgauge.views.top.processes import Owners
 
     is_live = _is_live(output)
-    with open_sampler(source, root, interval_seconds=interval_seconds, demo=demo, sparing=is_live) as sampler:
+    period = interval_seconds if is_live else _ONCE_INTERVAL_SECONDS
+    with open_sampler(source, root, interval_seconds=period, demo=demo, sparing=is_live) as sampler:
         if not is_live:
             sampler.wait_for_load()
         if output is Output.JSON:
@@ -111,26 +110,29 @@ def board(source: str, root: Path, *, demo: bool, interval_seconds: float, outpu
 
 
 def exporters(urls: Sequence[str], interval_seconds: float, output: Output) -> None:
-    from jetgauge.views.top.fleet import TableView, poll_exporters, wait_for_answers
+    from jetgauge.views.top.fleet import TableView
+    from jetgauge.views.top.polling import exporter_pollers, polling, wait_for_answers
 
-    pollers = poll_exporters(urls, interval_seconds)
-    if _is_live(output):
-        wait_for_answers(pollers, _FIRST_ANSWERS_SECONDS)
-        _watch(TableView(pollers), min(interval_seconds, 1.0))
-    else:
-        wait_for_answers(pollers)
-        _print_rows([row for poller in pollers for row in poller.rows()], output)
+    with polling(exporter_pollers(urls, interval_seconds), interval_seconds) as pollers:
+        if _is_live(output):
+            wait_for_answers(pollers, _FIRST_ANSWERS_SECONDS)
+            _watch(TableView(pollers), min(interval_seconds, 1.0))
+        else:
+            wait_for_answers(pollers)
+            _print_rows([row for poller in pollers for row in poller.rows()], output)
 
 
 def fleet(prometheus: Prometheus, interval_seconds: float, output: Output) -> None:
-    from jetgauge.views.top.fleet import Poller, TableView, prometheus_rows, wait_for_answers
+    from jetgauge.views.top.fleet import TableView
+    from jetgauge.views.top.polling import Poller, polling, prometheus_rows, wait_for_answers
 
-    if _is_live(output):
-        poller = Poller(prometheus.url, lambda: prometheus_rows(prometheus), interval_seconds)
-        wait_for_answers([poller], _FIRST_ANSWERS_SECONDS)
-        _watch(TableView([poller]), min(interval_seconds, 1.0))
-    else:
+    if not _is_live(output):
         _print_rows(prometheus_rows(prometheus), output)
+        return
+    poller = Poller(prometheus.url, lambda: prometheus_rows(prometheus), interval_seconds)
+    with polling([poller], interval_seconds) as pollers:
+        wait_for_answers(pollers, _FIRST_ANSWERS_SECONDS)
+        _watch(TableView(pollers), min(interval_seconds, 1.0))
 
 
 def _watch(view: View, interval_seconds: float) -> None:

@@ -2,72 +2,39 @@
 
 from __future__ import annotations
 
-import pwd
-import re
 from collections import defaultdict, deque
-from pathlib import Path
-from typing import Callable, Iterator, NamedTuple
+from typing import Callable, Iterator
 
-from rich.console import Console, Group, RenderableType
-from rich.rule import Rule
-from rich.table import Column, Table
+from rich.console import Console
 from rich.text import Text
 
+from jetgauge.diagnosis.doctor.missing import gpu_remarks
 from jetgauge.model.gauges import Gauge, gauges_of, scale_above
-from jetgauge.model.reading import Process, Reading
-from jetgauge.sources.tree import open_tree
+from jetgauge.model.reading import Reading
 from jetgauge.support.text import joined, say
-from jetgauge.support.units import CELSIUS, MEBIBYTES, MEGAHERTZ, PERCENT, RPM, WATTS
+from jetgauge.support.units import CELSIUS, MEGAHERTZ, PERCENT, RPM, WATTS
 from jetgauge.views.top import drawing
 from jetgauge.views.top.drawing import UNKNOWN, fitted, plain
+from jetgauge.views.top.processes import Owners, ProcessList, lacks
 from jetgauge.views.top.recent import Judgement, Recent
 
-_NAME_LENGTH = 15  # the kernel cuts a process's name there
-
 _MOST_COLUMNS = 500  # of history
+# A verdict costs more than all the rest. It is given each second, but seldom once the gauges stand still.
+_SETTLED_SECONDS, _STEADY_SECONDS = 10.0, 5.0
+_MOVED_BY = 0.15  # of a gauge's scale
 _SPACIOUS_FROM_LINES = 38
 _LABEL_WIDTH, _VALUE_WIDTH = 11, 9
 
 
-class Owner(NamedTuple):
-    user: str
-    command: str
-
-
-class Owners:
-    def __init__(self, root: Path | None) -> None:
-        """`root` is None for a board elsewhere, whose process ids mean nothing here."""
-        self._tree = None if root is None else open_tree(root)
-        self._is_this_machine = root == Path("/")
-
-    def of(self, process: Process) -> Owner:
-        if self._tree:
-            self._tree.refresh()
-        status = self._read(process, "status")
-        uid = re.search(r"^Uid:\s+(\d+)", status, re.MULTILINE)
-        # In a container, the host's id may belong to another process.
-        if not uid or self._read(process, "comm").strip() != process.name[:_NAME_LENGTH].strip():
-            return Owner("", process.name)
-        command = self._read(process, "cmdline").replace("\0", " ").strip()
-        return Owner(self._user(int(uid[1])), command or process.name)
-
-    def _read(self, process: Process, name: str) -> str:
-        return (self._tree and self._tree.text(f"/proc/{process.pid}/{name}")) or ""
-
-    def _user(self, uid: int) -> str:
-        try:
-            return pwd.getpwuid(uid).pw_name if self._is_this_machine else str(uid)
-        except KeyError:
-            return str(uid)
-
-
 class BoardView:
     def __init__(self, latest: Callable[[], Reading], owners: Owners, interval_seconds: float) -> None:
-        self._latest, self._owners, self._interval = latest, owners, interval_seconds
+        self._latest, self._interval = latest, interval_seconds
+        self._processes = ProcessList(owners)
         self._recent = Recent(interval_seconds)
         self._history: dict[str, deque[float | None]] = defaultdict(lambda: deque(maxlen=_MOST_COLUMNS))
         self._judgements: dict[str, Judgement] = {}
-        self._ticks = 0
+        self._ticks = self._moved_at = 0
+        self._levels: dict[str, float] = {}
 
     def tick(self) -> None:
         self._reading = self._latest()
@@ -77,22 +44,30 @@ class BoardView:
         for label in {*values, *self._history}:
             self._history[label].extend([*[None] * min(missed, _MOST_COLUMNS), values.get(label)])
         self._ticks += 1
+        if self._has_moved() or not self._recent.earlier:
+            self._moved_at = self._ticks
+        is_steady = (self._ticks - self._moved_at) * self._interval > _SETTLED_SECONDS
         if not self._recent.earlier:
             self._judgements = {}
-        elif self._ticks % max(round(1 / self._interval), 1) == 0:  # about once a second at most
+        elif self._ticks % max(round((_STEADY_SECONDS if is_steady else 1) / self._interval), 1) == 0:
             self._judgements = self._judge()
 
     def press(self, key: str) -> None:
-        """Everything fits on one screen, so only q does anything."""
+        if key == "s":
+            self._processes.next_order(self._reading)
 
-    def frame(self, console: Console) -> RenderableType:
+    def frame(self, console: Console) -> list[Text]:
         """What does not fit goes in this order: sensors, tall charts, then all but a few processes."""
         width, height = console.size
-        gap: list[RenderableType] = [Text()] if height >= _SPACIOUS_FROM_LINES else []
+        gap = [Text()] if height >= _SPACIOUS_FROM_LINES else []
         words = [line for text in self._verdict() for line in text.wrap(console, max(width - 2, 1))]
-        verdict = [*gap, _heading("Verdict"), *(Text(" ") + line for line in _at_most(words, height // 5))]
-        sensors = [*gap, _heading("Sensors"), *_sensors(self._reading, width)]
-        processes = [*gap, _heading("GPU processes")]
+        verdict = [
+            *gap,
+            _heading("Verdict", console),
+            *(Text(" ") + line for line in _at_most(words, height // 5)),
+        ]
+        sensors = [*gap, _heading("Sensors", console), *_sensors(self._reading, width)]
+        processes = [*gap, _heading("GPU processes", console, self._processes.about(self._reading))]
 
         # With room set aside, the charts keep their size as processes and warnings come and go.
         room = height - 1 - max(len(verdict), len(gap) + 4) - len(processes) - max(height // 12, 2)
@@ -100,12 +75,12 @@ class BoardView:
             sensors = []
         rows = min(max((room - len(sensors)) // len(self._gauges), 1), 6)
         gauges = [line for gauge in self._gauges for line in self._charted(gauge, rows, console)]
-        keys = f"{self._interval:g} s a column  q quit " if width >= 100 else "q quit "
+        keys = f"{self._interval:g} s a column  s sort  q quit " if width >= 100 else "q quit "
         title = drawing.title_bar(self._reading.platform, _about(self._reading), keys, width)
         lines = [title, *_at_most(gauges, height - 1 - len(verdict)), *verdict, *sensors, *processes]
-        return Group(*lines, self._processes(height - len(lines) - 1))
+        return [*lines, *self._processes.lines(self._reading, width, height - len(lines) - 1)]
 
-    def page(self, console: Console) -> RenderableType:
+    def page(self, console: Console) -> list[Text]:
         """This instant, for a pipe."""
         self.tick()
         self._judgements = self._judge()
@@ -115,7 +90,25 @@ class BoardView:
             for gauge in self._gauges
         ]
         sensors = _sensors(self._reading, console.width)
-        return Group(title, "", *gauges, "", *sensors, "", *self._verdict(), "", self._processes(None))
+        lacking = [plain(f" {note[0].upper()}{note[1:]}.", "dim") for note in lacks(self._reading)]
+        processes = [*lacking, *self._processes.lines(self._reading, console.width, None)]
+        return [
+            title,
+            *(line for part in (gauges, sensors, self._verdict(), processes) for line in (Text(), *part)),
+        ]
+
+    def _has_moved(self) -> bool:
+        """Whether some gauge has left the level at which it last came to stand."""
+        levels = {
+            each.label: each.value / self._full_scale(each) for each in self._gauges if each.value is not None
+        }
+        levels["heat"] = self._reading.is_hot
+        if levels.keys() == self._levels.keys() and all(
+            abs(level - self._levels[label]) < _MOVED_BY for label, level in levels.items()
+        ):
+            return False
+        self._levels = levels
+        return True
 
     def _judge(self) -> dict[str, Judgement]:
         return {index: self._recent.judge(index) for index in self._reading.gpus or ["0"]}
@@ -141,7 +134,8 @@ class BoardView:
         if gauge.value is not None and not gauge.full_scale:
             detail = joined(detail, f"scale {gauge.label_of(scale)}")
         words = [self._bar_line(gauge, left, console), plain(f" {detail}", "dim")][:rows]
-        shares = [None if value is None else value / scale for value in self._history[gauge.label]]
+        latest = list(self._history[gauge.label])[-console.width :]
+        shares = [None if value is None else value / scale for value in latest]
         chart = drawing.chart(
             shares, max(console.width - left - 3, 1), rows, ascii_only=console.options.ascii_only
         )
@@ -164,40 +158,8 @@ class BoardView:
                 judgement.reason,
             )
             yield from (Text(limit, "yellow") for limit in judgement.limits)
-
-    def _processes(self, most: int | None) -> RenderableType:
-        processes = sorted(self._reading.processes, key=lambda process: -process.gpu_memory_bytes)
-        if not self._reading.is_fresh:
-            return Text()
-        if not processes:
-            measured = any(gpu.memory_used_bytes is not None for gpu in self._reading.gpus.values())
-            hint = "" if measured else " Most Jetsons show them only to root."
-            return Text(f" No GPU process is listed.{hint}", "dim")
-        shown = processes if most is None or len(processes) <= most else processes[: max(most - 1, 0)]
-        several = len(self._reading.gpus) > 1
-        table = Table(
-            Column("PID", justify="right", no_wrap=True),
-            Column("USER", max_width=12, no_wrap=True),
-            Column("GPU MEMORY", justify="right", style="bright_blue", no_wrap=True),
-            Column("CONTAINER", max_width=12, no_wrap=True),
-            Column("COMMAND", ratio=1, no_wrap=True),
-            box=None,
-            expand=True,
-            header_style="dim",
-        )
-        for process in shown:
-            owner = self._owners.of(process)
-            memory = MEBIBYTES.brief(process.gpu_memory_bytes) + (f" on {process.gpu}" if several else "")
-            cells = (
-                str(process.pid),
-                owner.user or UNKNOWN,
-                memory,
-                process.container or UNKNOWN,
-                owner.command,
-            )
-            table.add_row(*map(plain, cells))
-        hidden = len(processes) - len(shown)
-        return Group(table, Text(f" and {hidden} more", "dim")) if hidden else table
+            remarks = gpu_remarks(self._reading.gpus[index]) if index in self._reading.gpus else ()
+            yield from (Text(remark, "dim") for remark in remarks)
 
 
 def _colour(gauge: Gauge) -> str:
@@ -211,8 +173,10 @@ def _at_most(lines: list[Text], most: int) -> list[Text]:
     return [*lines[:kept], plain(f" and {len(lines) - kept} more lines, in a taller terminal", "dim")]
 
 
-def _heading(title: str) -> Rule:
-    return Rule(Text(f" {title}", "bold"), align="left", style="bright_black")
+def _heading(title: str, console: Console, about: str = "") -> Text:
+    words = Text.assemble((f" {title} ", "bold"), (say(" ", about, " "), "dim"))
+    rule = "-" if console.options.ascii_only else "─"
+    return words.append(rule * (console.width - words.cell_len), "bright_black")
 
 
 def _about(reading: Reading) -> str:
@@ -231,7 +195,8 @@ def _sensors(reading: Reading, width: int) -> list[Text]:
         "Heat": {
             **{name: CELSIUS.brief(sensor.celsius) for name, sensor in reading.temperatures.items()},
             **{
-                name: RPM.brief(fan.rpm) or PERCENT.brief(fan.pwm_ratio) for name, fan in reading.fans.items()
+                name if "fan" in name else f"{name} fan": RPM.brief(fan.rpm) or PERCENT.brief(fan.pwm_ratio)
+                for name, fan in reading.fans.items()
             },
         },
         "Rails": {name: WATTS.brief(rail.watts) for name, rail in reading.rails.items()},

@@ -1,0 +1,152 @@
+"""The list of a board's GPU processes, with their users and commands where this machine knows them."""
+
+from __future__ import annotations
+
+import pwd
+import re
+from pathlib import Path
+from typing import Callable, NamedTuple
+
+from rich.text import Text
+
+from jetgauge.model.modules import is_thor
+from jetgauge.model.reading import Process, Reading
+from jetgauge.sources.processes import NAME_LENGTH
+from jetgauge.sources.tree import open_tree
+from jetgauge.support.text import joined
+from jetgauge.support.units import MEBIBYTES, PERCENT
+from jetgauge.views.top import drawing
+from jetgauge.views.top.drawing import UNKNOWN, plain
+
+_LONGEST_COMMAND = 500
+
+
+class Owner(NamedTuple):
+    user: str
+    command: str
+
+
+class Owners:
+    def __init__(self, root: Path | None) -> None:
+        """`root` is None for a board elsewhere, whose process ids mean nothing here."""
+        self._tree = None if root is None else open_tree(root)
+        self._is_this_machine = root == Path("/")
+        self._users: dict[int, str] = {}  # a name may come over the network
+
+    def of(self, process: Process) -> Owner:
+        if self._tree:
+            self._tree.refresh()
+        status = self._read(process, "status")
+        uid = re.search(r"^Uid:\s+(\d+)", status, re.MULTILINE)
+        # In a container, the host's id may belong to another process.
+        if not uid or self._read(process, "comm").strip() != process.name[:NAME_LENGTH].strip():
+            return Owner("", process.name)
+        command = self._read(process, "cmdline").replace("\0", " ").strip()
+        return Owner(self._user(int(uid[1])), command or process.name)
+
+    def _read(self, process: Process, name: str) -> str:
+        return (self._tree and self._tree.text(f"/proc/{process.pid}/{name}")) or ""
+
+    def _user(self, uid: int) -> str:
+        if uid not in self._users:
+            try:
+                self._users[uid] = pwd.getpwuid(uid).pw_name if self._is_this_machine else str(uid)
+            except KeyError:
+                self._users[uid] = str(uid)
+        return self._users[uid]
+
+
+def _run_time(seconds: float) -> str:
+    minutes, hours = int(seconds // 60), int(seconds // 3600)
+    if hours >= 24:
+        return f"{hours // 24}d {hours % 24}h"
+    return f"{hours}:{minutes % 60:02}:{int(seconds % 60):02}"
+
+
+class _Figure(NamedTuple):
+    heading: str
+    order: str
+    of: Callable[[Process], float | None]
+    text: Callable[[float], str]
+    colour: str
+
+
+_FIGURES = (
+    _Figure("GPU", "GPU share", lambda each: each.gpu_utilization_ratio, PERCENT.brief, "green"),
+    _Figure(
+        "GPU MEMORY", "memory", lambda each: each.gpu_memory_bytes or None, MEBIBYTES.brief, "bright_blue"
+    ),
+    _Figure("CPU", "CPU share", lambda each: each.cpu_utilization_ratio, PERCENT.brief, "cyan"),
+    _Figure("TIME", "run time", lambda each: each.run_seconds, _run_time, ""),
+)
+
+
+def _known(reading: Reading) -> list[_Figure]:
+    """A figure that no process has gets no column."""
+    return [figure for figure in _FIGURES if any(figure.of(each) is not None for each in reading.processes)]
+
+
+def lacks(reading: Reading) -> list[str]:
+    is_untold = reading.processes and reading.is_jetson and not is_thor(reading.board)
+    return ["this Jetson tells no GPU share by process"] if is_untold else []
+
+
+class ProcessList:
+    def __init__(self, owners: Owners) -> None:
+        self._owners = owners
+        self._chosen: _Figure | None = None
+
+    def next_order(self, reading: Reading) -> None:
+        if figures := self._in_order(reading):
+            self._chosen = figures[1 % len(figures)]
+
+    def about(self, reading: Reading) -> str:
+        return joined(*(f"by {figure.order} (s)" for figure in self._in_order(reading)[:1]), *lacks(reading))
+
+    def lines(self, reading: Reading, width: int, most: int | None) -> list[Text]:
+        if not reading.is_fresh:
+            return []
+        if not reading.processes:
+            return [plain(f" {_why_none(reading)}", "dim")]
+        order = self._in_order(reading)
+        processes = sorted(reading.processes, key=lambda each: [-(figure.of(each) or 0) for figure in order])
+        shown = processes if most is None or len(processes) <= most else processes[: max(most - 1, 0)]
+        figures, several = _known(reading), len(reading.gpus) > 1
+        rows = [self._cells(process, figures, several) for process in shown]
+        words = ("USER", "CONTAINER", "COMMAND")
+        gap = 2 if width >= 100 else 1
+        lines = drawing.columns(rows, width, words=words, elastic="COMMAND", gap=gap) if rows else []
+        hidden = len(processes) - len(shown)
+        return [*lines, Text(f" and {hidden} more", "dim")] if hidden else lines
+
+    def _in_order(self, reading: Reading) -> list[_Figure]:
+        """The one to sort by, and then the others."""
+        figures = _known(reading)
+        first = figures.index(self._chosen) if self._chosen in figures else 0
+        return figures[first:] + figures[:first]
+
+    def _cells(self, process: Process, figures: list[_Figure], several: bool) -> dict[str, Text]:
+        owner = self._owners.of(process)
+        return {
+            "PID": plain(str(process.pid)),
+            "USER": plain(owner.user[:12] or UNKNOWN),
+            **({"ON": plain(f"GPU{process.gpu}"[:6])} if several else {}),
+            **{
+                each.heading: plain(
+                    UNKNOWN if (value := each.of(process)) is None else each.text(value), each.colour
+                )
+                for each in figures
+            },
+            "CONTAINER": plain((process.container or UNKNOWN)[:12]),
+            "COMMAND": plain(owner.command[:_LONGEST_COMMAND]),
+        }
+
+
+def _why_none(reading: Reading) -> str:
+    if reading.processes_withheld:
+        return "This exporter shows processes only with credentials, or --share-processes."
+    if any(gpu.driver for gpu in reading.gpus.values()):
+        return "No GPU process is listed. Those of other users show only to root."
+    measured = any(gpu.memory_used_bytes is not None for gpu in reading.gpus.values())
+    hint = " Most Jetsons show them only to root." if reading.is_jetson and not measured else ""
+    return f"No GPU process is listed.{hint}"
