@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from jetgauge.model.reading import Clock, Fan, Gpu, Memory, Rail, Reading
+from jetgauge.model.reading import Clock, Fan, Gpu, Memory, Process, Rail, Reading
 from jetgauge.sampling import choice
 from jetgauge.sampling.feed import Feed
-from jetgauge.sampling.sampler import Sampler, open_sampler
+from jetgauge.sampling.sampler import Sampler, merge, open_sampler
 from jetgauge.sources.source import Source, SourceAbsentError, SourceError
 from jetgauge.support.errors import JetgaugeError
 from support.boards import build, gpu_folder, put, read
@@ -56,6 +56,18 @@ def test_each_quantity_comes_from_the_best_source_that_has_it():
     assert reading.gpus["0"].clock == Clock(hertz=1e9, max_hertz=3e9)
     assert (reading.gpus["0"].utilization_ratio, reading.memory.bandwidth_ratio) == (0.4, 0.0)
     assert list(reading.fans) == ["pwmfan"]
+
+
+def test_the_cards_of_two_sources_keep_their_own_processes_and_fans_and_never_become_one():
+    def card(index, address, pid):
+        gpus, fans = {index: Gpu(address=address)}, {f"gpu{index}": Fan(0.5)}
+        return Reading(gpus=gpus, fans=fans, processes=[Process(pid, "job", index, 1)])
+
+    merged = merge([card("0", "a", 10), card("1", "b", 11), card("1", "b", 12)])
+    assert ([each.pid for each in merged.processes], set(merged.fans)) == ([10, 11], {"gpu0", "gpu1"})
+    other = card("0", "b", 11)
+    other.gpus["0"].power_watts = 5
+    assert merge([card("0", "a", 10), other]) == card("0", "a", 10)
 
 
 def test_counters_carry_on_when_another_source_takes_over():

@@ -276,7 +276,8 @@ CLIENTS = {
     "amdgpu": (
         drm.radeon_rx(),
         lambda t: fdinfo(
-            "amdgpu", 9, AMD_ADDRESS, engine_gfx=ns(0.1 * t), **({"engine_compute": ns(0.4 * t)} if t else {}),
+            "amdgpu", 9, AMD_ADDRESS, engine_gfx=ns(0.1 * t),
+            **({"engine_compute": ns(0.4 * t)} if t else {}),
             memory_vram="65536 KiB", resident_vram="64 MiB", resident_gtt="9 MiB", total_vram="900 MiB",
         ),
     ),
@@ -297,8 +298,8 @@ CLIENTS = {
     "xe": (
         drm.arc("xe"),
         lambda t: fdinfo(
-            "xe", 9, ARC_ADDRESS, cycles_ccs=1600 * t, total_cycles_ccs=77_000 + 1000 * t, engine_capacity_ccs=4,
-            resident_vram0="64 MiB", resident_system="5 MiB",
+            "xe", 9, ARC_ADDRESS, cycles_ccs=1600 * t, total_cycles_ccs=77_000 + 1000 * t,
+            engine_capacity_ccs=4, resident_vram0="64 MiB", resident_system="5 MiB",
         ),
     ),
     **{

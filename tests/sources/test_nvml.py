@@ -165,6 +165,36 @@ def test_the_link_is_a_share_of_its_rate_in_the_busier_direction(machine, monkey
     assert source.read().gpus["0"].activity_ratios == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("busy", "percents", "shares"),
+    [
+        (87, {1: 60, 2: 25, 99: 2}, [0.6, 0.25, 0]),
+        (87, {1: 60, 2: 2**31}, [0.6, None, 0]),
+        (0, {}, [0, 0, 0]),
+        (87, {}, [None] * 3),
+        (87, {99: 87}, [None] * 3),
+        (0, None, [None] * 3),
+    ],
+    ids=["at work", "garbage", "at rest", "nobody is named", "under other ids", "unsupported"],
+)
+def test_a_process_has_a_share_of_zero_only_where_the_driver_tells_who_works(machine, busy, percents, shares):
+    card = h100(UtilizationRates={"gpu": busy}, ComputeRunningProcesses_v3=dict.fromkeys((1, 2, 3), GIB))
+    source, _ = machine(card if percents is None else {**card, "ProcessUtilization": percents})
+    found = {process.pid: process.gpu_utilization_ratio for process in source.read().processes}
+    assert found == dict(zip((1, 2, 3), shares))
+
+
+def test_shares_are_asked_for_every_two_seconds_and_only_of_a_gpu_with_processes(machine, monkeypatch):
+    source, library = machine(h100(), h100(ComputeRunningProcesses_v3={1: GIB}, ProcessUtilization={1: 80}))
+    now, shares = time.monotonic(), []
+    monkeypatch.setattr(time, "monotonic", lambda: now)
+    for percent in (70, 60, 50):
+        shares.append(source.read().processes[0].gpu_utilization_ratio)
+        library.cards[1]["ProcessUtilization"], now = {1: percent}, now + 1
+    assert shares == [0.8, 0.8, 0.6]
+    assert library.calls["nvmlDeviceGetProcessUtilization"] == 4  # pynvml first asks for the size
+
+
 def test_many_processes_are_bounded_but_add_up(machine):
     source, _ = machine(h100(ComputeRunningProcesses_v3=dict.fromkeys(range(1, 301), GIB)))
     processes = source.read().processes

@@ -12,14 +12,17 @@ from unittest.mock import Mock
 import msgspec
 import psutil
 import pytest
+from rich.console import Console
 
 from jetgauge.model.gauges import busy_share
-from jetgauge.model.reading import Clock, Gpu, Memory, Process, Reading
+from jetgauge.model.reading import Clock, Gpu, Memory, Process, Reading, SourceHealth
 from jetgauge.sources.simulated import demand
+from jetgauge.views.top.board import BoardView
 from jetgauge.views.top.processes import Owner, Owners
 from jetgauge.views.top.recent import Recent
-from support.boards import BOARDS, build
-from support.cards import serving_cards
+from support.boards import BOARDS, build, put
+from support.boards.drm import stat
+from support.cards import CARD, serving_cards, serving_many
 from support.exporter import serving
 from support.processes import JETGAUGE, jetgauge, running
 from support.terminal import terminal
@@ -171,6 +174,64 @@ def test_many_processes_are_counted_not_dropped(board):
         shell.top("--root", board.root)
         screen = shell.wait_for("job0", " more")
         assert screen.count("job") + int(re.search(r"and (\d+) more", screen)[1]) == 12
+
+
+def test_processes_sort_by_each_figure():
+    processes = [
+        Process(1, "worker", "0", 2**20, None, 0.9, 0.5, 59),
+        Process(2, "hoarder", "0", 2**33, None, 0.0, 0.0, 3725),
+        Process(3, "feeder", "0", 2**21, None, 0.1, 3.25, 5),
+        Process(4, "elder", "0", 0, None, None, None, 200_000),
+    ]
+    reading = Reading(gpus={"0": CARD}, processes=processes, sources={"nvml": SourceHealth(True)})
+    with serving_many([lambda: reading]) as (address,), terminal(80, 40) as shell:
+        shell.top("--source", address)
+        for order, first in (
+            ("GPU share", 1),
+            ("memory", 2),
+            ("CPU share", 3),
+            ("run time", 4),
+            ("GPU share", 1),
+        ):
+            screen = shell.wait_until(
+                lambda screen, order=order, first=first: re.search(
+                    rf"by {order} .*\n.*\n +{first} (.*\n){{4}}", screen
+                )
+            )
+            shell.press("s")
+    assert re.search(r" 2 - +0% +8.0 GiB +0% 1:02:05 - +hoarder", screen)
+    assert re.search(r" 3 - +10% +2 MiB 325% 0:00:05 - +feeder", screen)
+    assert re.search(r" 4 - +- +- +- +2d 7h - +elder", screen)
+
+
+def test_a_jetson_says_once_that_it_has_no_share_by_process(board):
+    board.set_processes(TRAINING, (77, "other", "other", 5))
+    for pid, name in ((4321, "python3"), (77, "other")):
+        put(board.root, f"/proc/{pid}/stat", stat(pid, name, start_ticks=100 * os.sysconf("SC_CLK_TCK")))
+    put(board.root, "/proc/uptime", "190.00 500.00")
+    page = jetgauge("top", "--root", board.root).stdout
+    assert page.count("no GPU share") == 1
+    assert re.search(r"PID +USER +GPU MEMORY +CPU +TIME .*\n +4321 +1234 +1.5 GiB +0% +0:01:30 ", page)
+
+
+def test_a_list_that_is_withheld_is_not_called_empty():
+    reading = Reading(gpus={"0": CARD}, sources={"nvml": SourceHealth(True)}, processes_withheld=True)
+    with serving_many([lambda: reading]) as (address,):
+        page = jetgauge("top", "--source", address).stdout
+    assert "--share-processes" in page
+    assert "No GPU process" not in page
+
+
+def test_the_verdict_follows_at_once_after_a_long_steady_time(monkeypatch):
+    monkeypatch.setattr("jetgauge.views.top.recent.time", Mock(monotonic=count().__next__))
+    readings = [Reading(gpus={"0": Gpu(utilization_ratio=0.0)})]
+    view = BoardView(lambda: readings[-1], Owners(None), 1.0)
+    for _ in range(31):
+        view.tick()
+    readings.append(Reading(gpus={"0": Gpu(utilization_ratio=0.5)}))
+    for _ in range(5):
+        view.tick()
+    assert any(" host-bound " in line.plain for line in view.frame(Console(width=80, height=24)))
 
 
 @pytest.mark.parametrize("as_root", [True, False], ids=["root", "user"])

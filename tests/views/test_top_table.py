@@ -2,14 +2,19 @@
 
 import json
 import re
+import shlex
 import socket
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from jetgauge.model.reading import Reading, SourceHealth, Temperature
 from support.boards import build
+from support.cards import CARD, serving_many
 from support.exporter import serving
-from support.processes import free_port, jetgauge, wait_for
+from support.processes import JETGAUGE, free_port, jetgauge, wait_for
 from support.prometheus import prometheus, query, scraping
 from support.terminal import terminal
 
@@ -89,6 +94,37 @@ def test_prometheus_gives_the_same_rows_as_the_exporters(board, tmp_path):
         assert stored[target]["figures"] == pytest.approx(direct[target]["figures"], rel=1e-3)
         for field in "platform", "power_mode":
             assert stored[target][field] == direct[target][field]
+
+
+def card(throttled=None, celsius=60):
+    gpu = replace(CARD, throttled=throttled or {})
+    temperatures = {"gpu0_junction": Temperature(celsius, 110)}
+    return Reading(gpus={"0": gpu}, temperatures=temperatures, sources={"drm": SourceHealth(True)})
+
+
+def test_a_card_that_heat_slows_is_shown_as_throttled(tmp_path):
+    readings = [card({"thermal": True}), card(celsius=110), card({"thermal": False, "power": True})]
+    with serving_many([lambda each=each: each for each in readings]) as targets, prometheus(
+        tmp_path, scraping(*targets)
+    ) as url:
+        wait_for(lambda: len(query(url, "jetgauge_board_info")) == 3, what="a scrape of each")
+        for arguments in targets, ["--prometheus", url]:
+            lines = jetgauge("top", *arguments).stdout.splitlines()
+            states = {line.split()[0]: line.split()[-1] for line in lines}
+            assert [states[target] for target in targets] == ["throttled", "throttled", "up"]
+
+
+def test_the_boards_on_the_screen_get_verdicts_and_a_large_table_quits_cleanly():
+    reading = card()
+    with serving_many([lambda: reading] * 120) as targets, terminal(80, 12) as shell:
+        Path("boards.txt").write_text("\n".join(targets))
+        shell.run(f"cd {Path.cwd()}; {shlex.join(JETGAUGE)} top $(cat boards.txt); echo status $?")
+        for page in "1 to 9", "10 to 18":
+            shell.wait_until(lambda screen, page=page: page in screen and screen.count("gpu-bound") == 9)
+            shell.press("NPage")
+        shell.wait_for("120 of 120 boards answer")
+        shell.press("q")
+        shell.wait_for("status 0")
 
 
 def test_a_prometheus_with_no_boards_is_an_error(tmp_path):

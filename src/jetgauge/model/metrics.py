@@ -103,6 +103,10 @@ def _gpu_info(reading: Reading) -> Iterable[Sample]:
     return [((index, gpu.name or ""), 1) for index, gpu in reading.gpus.items()]
 
 
+def _card_info(reading: Reading) -> Iterable[Sample]:
+    return [((index,), 1) for index, gpu in reading.gpus.items() if gpu.is_card]
+
+
 def _asleep(reading: Reading) -> Iterable[Sample]:
     return [((index,), gpu.rest == ASLEEP) for index, gpu in reading.gpus.items() if gpu.driver]
 
@@ -131,7 +135,8 @@ METRICS = (
     _metric("clocks_pinned", _at("board.clocks_pinned"),
             "1 if the clocks are held at their ceilings, as by jetson_clocks.", _JETSON),
     _metric("gpu_info", _Place(("gpu", "name"), _gpu_info), "What each GPU is."),
-    _metric("gpu_integrated", _gpu("integrated"), "1 if the GPU uses the machine's RAM, and 0 for a card."),
+    _metric("gpu_card_info", _Place(("gpu",), _card_info),
+            "Each GPU whose memory, power and heat are counted apart from the machine's.", _CARD),
     _metric("gpu_asleep", _Place(("gpu",), _asleep), "1 while the GPU is asleep, and so is not read.",
             "AMD, Intel"),
     _metric("gpu_utilization_ratio", _gpu("utilization_ratio"),

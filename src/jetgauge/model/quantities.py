@@ -17,6 +17,7 @@ from jetgauge.support.units import CELSIUS, COUNT, MEBIBYTES, MEGAHERTZ, PERCENT
 
 Labels = Tuple[str, ...]
 T = TypeVar("T")
+CARD_INFO = "gpu_card_info"
 
 # The ways in which several series become one figure, by PromQL's names for them.
 COMBINE: dict[str, Callable[[Sequence[float]], float]] = {"max": max, "min": min, "avg": fmean, "sum": sum}
@@ -74,6 +75,7 @@ class Quantity:
         self, each: Callable[[str], Mapping[Labels, T]], gpu: str, is_card: bool
     ) -> list[tuple[T, T | None]]:
         """Those that make up this quantity, each with what is subtracted from it. `each` gives a metric's."""
+        is_card = is_card or (gpu,) in each(CARD_INFO)  # one that is asleep, or Intel's, tells no memory size
         found = [
             (values, each(pick.less)[labels] if pick.less else None)
             for pick in self.picks
@@ -214,7 +216,7 @@ SUMMARIZED = tuple(quantity for quantity in COLUMNS if quantity.summarized)
 
 def metrics_of(quantities: Iterable[Quantity]) -> list[str]:
     picks = [pick for quantity in quantities for pick in quantity.picks]
-    return sorted({name for pick in picks for name in (pick.metric, pick.less) if name})
+    return sorted({CARD_INFO, *(name for pick in picks for name in (pick.metric, pick.less) if name)})
 
 
 def displayed(values: Mapping[Quantity, float | None]) -> dict[str, float]:

@@ -196,8 +196,11 @@ class Reading(Record):
 
     @property
     def platform_name(self) -> str:
-        gpu_name = next((gpu.name for gpu in self.gpus.values() if gpu.name), None)
-        return self.board.module or self.board.model or gpu_name or "unknown platform"
+        names: Dict[Optional[str], str] = {}  # of each driver's first GPU
+        for gpu in self.gpus.values():
+            if gpu.name:
+                names.setdefault(gpu.driver, gpu.name)
+        return self.board.module or self.board.model or " + ".join(names.values()) or "unknown platform"
 
     @property
     def platform(self) -> str:

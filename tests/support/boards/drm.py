@@ -3,7 +3,6 @@
 root = machine(tmp_path, radeon_rx(), arc("xe", 1))
 """
 
-import os
 import threading
 import time
 from contextlib import contextmanager
@@ -173,7 +172,7 @@ def open_gpu(root, pid, name, text, *, descriptor=5, node="/dev/dri/renderD128",
     link = root / f"proc/{pid}/fd/{descriptor}"
     link.parent.mkdir(exist_ok=True)
     if not link.is_symlink():
-        os.symlink(node, link)
+        link.symlink_to(node)
 
 
 @contextmanager

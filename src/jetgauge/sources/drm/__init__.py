@@ -104,7 +104,7 @@ class DrmSource(Source):
     def _require(self, reading: Reading) -> Reading:
         if not reading.gpus:
             raise SourceAbsentError(
-                f"Found no GPU of {', '.join(dict.fromkeys(MAKERS.values()))} under {self._root}.",
+                f"Found no GPU of AMD, Intel, Arm, Broadcom or Qualcomm in {self._root / 'sys/class/drm'}.",
                 "For a Jetson or NVIDIA's cards, use `--source auto`. A container needs the host's /sys.",
             )
         return reading

@@ -19,8 +19,8 @@ from jetgauge.views.top.processes import Owners, ProcessList, lacks
 from jetgauge.views.top.recent import Judgement, Recent
 
 _MOST_COLUMNS = 500  # of history
-# A verdict costs more than all the rest. It is given each second, but seldom once the gauges stand still.
-_SETTLED_SECONDS, _STEADY_SECONDS = 10.0, 5.0
+# A verdict costs more than all the rest. It comes each second, until the gauges have stood still this long.
+_STEADY_SECONDS = 10.0
 _MOVED_BY = 0.15  # of a gauge's scale
 _SPACIOUS_FROM_LINES = 38
 _LABEL_WIDTH, _VALUE_WIDTH = 11, 9
@@ -46,7 +46,7 @@ class BoardView:
         self._ticks += 1
         if self._has_moved() or not self._recent.earlier:
             self._moved_at = self._ticks
-        is_steady = (self._ticks - self._moved_at) * self._interval > _SETTLED_SECONDS
+        is_steady = (self._ticks - self._moved_at) * self._interval > _STEADY_SECONDS
         if not self._recent.earlier:
             self._judgements = {}
         elif self._ticks % max(round((_STEADY_SECONDS if is_steady else 1) / self._interval), 1) == 0:
@@ -103,6 +103,7 @@ class BoardView:
             each.label: each.value / self._full_scale(each) for each in self._gauges if each.value is not None
         }
         levels["heat"] = self._reading.is_hot
+        levels["events"] = sum(self._reading.overcurrent_events.values())
         if levels.keys() == self._levels.keys() and all(
             abs(level - self._levels[label]) < _MOVED_BY for label, level in levels.items()
         ):

@@ -62,7 +62,8 @@ class TableView:
         if len(shown) < len(rows):
             about += f", {self._first + 1} to {self._first + len(shown)}"
         title = f"{len(rows) - len(problems)} of {len(rows)} boards answer"
-        top = drawing.title_bar(title, about, "s sort  j k scroll  q quit ", console.width)
+        keys = "s sort  j k scroll  q quit " if console.width >= 100 else "s sort  q quit "
+        top = drawing.title_bar(title, about, keys, console.width)
         return [top, *table(self._judge.add_verdicts(shown), console), *footer]
 
 

@@ -53,7 +53,7 @@ _FIGURES = {
     **{
         metric: {WATTS: "sum", MEGAHERTZ: "min"}.get(each.unit) or each.combine or "max"
         for each in (*_SHOWN, q.GPU_FREQUENCY_MAX, q.MEMORY_TOTAL)
-        for metric in q.metrics_of([each])
+        for metric in (pick.metric for pick in each.picks)
     },
     "thermal_throttled": "max",
     "source_up": "min",
