@@ -12,7 +12,6 @@ from jetgauge.diagnosis.rules import RULES
 from jetgauge.diagnosis.verdict import judge
 from jetgauge.model import quantities as q
 from jetgauge.model.reading import Clock, Gpu, Reading, Temperature
-from jetgauge.sampling.choice import choose_feeds
 from jetgauge.sources.capture import take_capture
 from jetgauge.sources.simulated.layout import write_files
 from jetgauge.traces.recorder import trace_from_readings
@@ -79,8 +78,8 @@ def test_a_laptop_shows_two_gpus_and_records_nvidias_unless_told_otherwise(tmp_p
 
 def test_a_jetson_has_no_drm_source(tmp_path):
     root = build("orin-nano", tmp_path)
-    write_files(root, drm.bystander("tegra", 0))
-    assert "drm" not in [feed.name for feed in choose_feeds("auto", root, 1.0, use_exporter=False)]
+    write_files(root, drm.radeon_rx())
+    assert list(read(root, "auto").sources) == ["kernel"]
 
 
 def test_record_on_an_intel_card_gives_its_own_figures_and_says_what_they_are(tmp_path):
