@@ -17,6 +17,7 @@ from jetgauge.support.units import CELSIUS, COUNT, MEBIBYTES, MEGAHERTZ, PERCENT
 
 Labels = Tuple[str, ...]
 T = TypeVar("T")
+CARD_INFO = "gpu_card_info"
 
 # The ways in which several series become one figure, by PromQL's names for them.
 COMBINE: dict[str, Callable[[Sequence[float]], float]] = {"max": max, "min": min, "avg": fmean, "sum": sum}
@@ -29,10 +30,13 @@ class Pick(NamedTuple):
     label: str | None = None  # a pattern for its other label: {} is the GPU's index, and * any text
     on_card: bool | None = None  # set where it holds only for a card, or only for a GPU that is none
     less: str | None = None  # a metric with the same labels, to be subtracted
+    but: str | None = None  # a pattern like `label`, for the series that are left out
 
     def fits(self, labels: Labels, gpu: str) -> bool:
         named = dict(zip(BY_SHORT_NAME[self.metric].labels, labels))
         if named.pop("gpu", gpu) != gpu:
+            return False
+        if self.but and any(fnmatchcase(value, self.but) for value in named.values()):
             return False
         return not self.label or any(fnmatchcase(value, self.label.format(gpu)) for value in named.values())
 
@@ -71,6 +75,7 @@ class Quantity:
         self, each: Callable[[str], Mapping[Labels, T]], gpu: str, is_card: bool
     ) -> list[tuple[T, T | None]]:
         """Those that make up this quantity, each with what is subtracted from it. `each` gives a metric's."""
+        is_card = is_card or (gpu,) in each(CARD_INFO)  # one that is asleep, or Intel's, tells no memory size
         found = [
             (values, each(pick.less)[labels] if pick.less else None)
             for pick in self.picks
@@ -147,8 +152,9 @@ TEMPERATURE = Quantity(
 THERMAL_HEADROOM = Quantity(
     "thermal_headroom_celsius", "thermalHeadroom", "Thermal headroom", CELSIUS,
     "Distance to the nearest throttle point",
-    [Pick("temperature_throttle_celsius", "gpu{}", on_card=True, less="temperature_celsius"),
-     Pick("temperature_throttle_celsius", on_card=False, less="temperature_celsius")],
+    [Pick("temperature_throttle_celsius", "gpu{}", less="temperature_celsius"),
+     Pick("temperature_throttle_celsius", "gpu{}_*", less="temperature_celsius"),
+     Pick("temperature_throttle_celsius", on_card=False, less="temperature_celsius", but="gpu[0-9]*")],
     "min", summarized=False)
 THERMAL_THROTTLED = Quantity(
     "thermal_throttled_percent", "thermalThrottledPct", "Throttled by heat", PERCENT,
@@ -210,7 +216,7 @@ SUMMARIZED = tuple(quantity for quantity in COLUMNS if quantity.summarized)
 
 def metrics_of(quantities: Iterable[Quantity]) -> list[str]:
     picks = [pick for quantity in quantities for pick in quantity.picks]
-    return sorted({name for pick in picks for name in (pick.metric, pick.less) if name})
+    return sorted({CARD_INFO, *(name for pick in picks for name in (pick.metric, pick.less) if name)})
 
 
 def displayed(values: Mapping[Quantity, float | None]) -> dict[str, float]:
