@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import re
 import subprocess
 
 import numpy as np
@@ -39,7 +40,6 @@ def own(header, row):
         ("GPU Frequency", "624750000", q.GPU_FREQUENCY, 624.75e6),
         ("sm_clock [GHz]", "1.41", q.GPU_FREQUENCY, 1410e6),
         ("sm_mhz", "1410", q.GPU_FREQUENCY, 1410e6),
-        ("power", "240", q.POWER, 240),
         ("power", "7400", q.POWER, 7.4),
         ("power", "740 mW", q.POWER, 0.74),
         ("power_draw_w", "690", q.POWER, 690),
@@ -81,6 +81,7 @@ def test_usual_names_for_utilization(tmp_path, name, cell):
         ("gpu_load", "970", "permille", q.GPU_UTILIZATION, 0.97),
         ("gpu", "50", "gpu_util", q.GPU_UTILIZATION, 0.5),
         ("gpu_power", "700", "mW", q.POWER, 0.7),
+        ("gpu_power", "240", "W", q.POWER, 240),
         ("gpu_power_w", "4939", "mW", q.POWER, 4.939),
         ("gpu_memory_used", "12", "GiB", q.MEMORY_USED, 12 * 2**30),
     ],
@@ -240,6 +241,33 @@ def test_a_drivers_error_is_an_event(tmp_path, error):
     assert ("NVML: Unknown Error" if "NVML" in error else "[GPU is lost]") in event
 
 
+def test_an_echoed_query_is_the_header_that_noheader_left_out(tmp_path):
+    command = "$ nvidia-smi --query-gpu=utilization.memory,utilization.gpu --format=csv,noheader -l 1"
+    rows = "\n" + "20 %, 70 %\n" * 3
+    trace = trace_of(tmp_path, (command + rows) * 2)
+    assert (trace[q.GPU_UTILIZATION], trace[q.MEMORY_BUSY]) == (
+        pytest.approx([0.7] * 6),
+        pytest.approx([0.2] * 6),
+    )
+    with pytest.raises(JetgaugeError, match="header is missing"):
+        trace_of(tmp_path, f"{command} | ./reorder{rows}")
+    with pytest.raises(JetgaugeError, match="columns change"):
+        trace_of(tmp_path, command + rows + command.replace("utilization.memory", "fan.speed") + rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("\n=====NVSMI LOG=====\n\nGPU 00000000:01:00.0\n    Utilization\n        Gpu : 47 %\n", "-q"),
+        ('<?xml version="1.0" ?>\n<nvidia_smi_log>\n<utilization>\n<gpu_util>47 %</gpu_util>\n', "-q"),
+        ("# gpu   pid  type   sm  mem  command\n    0  4242     C   47    6  python\n", "pmon"),
+    ],
+)
+def test_nvidia_smis_other_reports_are_refused_by_name(tmp_path, text, name):
+    with pytest.raises(JetgaugeError, match=f"`nvidia-smi {name}`, which is not read.*dmon"):
+        trace_of(tmp_path, text)
+
+
 def test_impossible_figures_are_left_out_with_a_note(tmp_path):
     header = "utilization.gpu [%], power.draw [W], power.limit [W]"
     trace = trace_of(tmp_path, text_of([header, "98, 590, 115", "974, 50, 115", "98, 130, 115"]))
@@ -281,23 +309,31 @@ def test_a_models_name_does_not_tell_gpus_apart(tmp_path):
         own("gpu_util,cpu1,cpu2,power", "9,5,7,153"),
         own("gpu_util,cpu_mw,power", "9,800,153"),
         own("gpu_util,power", "9,153") + "1800000004,0,0\n",
+        own("gpu_util,power", "9,153"),
+        own("gpu_id,gr3d_util,power", "0,9,153"),
     ],
-    ids=["gr3d", "emc", "cores", "milliwatts", "zero"],
+    ids=["gr3d", "emc", "cores", "milliwatts", "zero", "no sign", "signs of both"],
 )
 def test_watts_are_not_assumed_of_what_may_be_a_jetsons_rail(tmp_path, text):
-    with pytest.raises(JetgaugeError, match=r"unsure.*`--column power=W` or `--column power=mW`"):
-        trace_of(tmp_path, text)
+    trace = trace_of(tmp_path, text)
+    assert (q.POWER in trace.series, trace[q.GPU_UTILIZATION][0]) == (False, 0.09)
+    assert re.search("Not read: .*'power'", trace.notes[0])
+    assert re.search("left out.*unsure.*`--column power=W` or `--column power=mW`", trace.notes[1])
     assert trace_of(tmp_path, text, columns=[("power", "mW")])[q.POWER][0] == pytest.approx(0.153)
     assert trace_of(tmp_path, text.replace(",153", ",7400"))[q.POWER][0] == pytest.approx(7.4)
 
 
-def test_a_cards_other_columns_cast_no_doubt_on_watts(tmp_path):
-    assert trace_of(tmp_path, own("gpu_util,memclock,cpu_pct,power", "9,1593,5,153"))[q.POWER][0] == 153
+@pytest.mark.parametrize(
+    ("names", "cells"), [("memclock,cpu_pct", "1593,5"), ("gpu_id", "0"), ("power_limit_w", "300")]
+)
+def test_a_cards_other_columns_show_that_its_power_is_in_watts(tmp_path, names, cells):
+    trace = trace_of(tmp_path, own(f"gpu_util,{names},power", f"9,{cells},153"))
+    assert (trace[q.POWER].tolist(), "'power' is Power in W" in trace.notes[0]) == ([153] * 4, True)
 
 
 def test_an_empty_memory_size_shows_no_unit(tmp_path):
-    with pytest.raises(JetgaugeError, match="--column memory_used=GiB"):
-        trace_of(tmp_path, own("gpu_util,memory_used,memory_total", "9,12,"))
+    trace = trace_of(tmp_path, own("gpu_util,memory_used,memory_total", "9,12,"))
+    assert (list(trace.series), "--column memory_used=GiB" in trace.notes[1]) == ([q.GPU_UTILIZATION], True)
 
 
 def test_beside_a_cpus_figures_a_plain_name_may_be_the_hosts(tmp_path):

@@ -20,14 +20,24 @@ from jetgauge.model.trace import Trace
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import printable
 from jetgauge.traces.logs.cells import Block, check_size, read_blocks, shown
-from jetgauge.traces.logs.formats import LAB, SEPARATORS, Header, Hints, as_csv, find_header
-from jetgauge.traces.logs.table import is_mostly_numbers, read_table
-from jetgauge.traces.logs.tegrastats import TegrastatsLog, is_tegrastats
+from jetgauge.traces.logs.formats import COMMAND, LAB, SEPARATORS, Hints, as_csv, find_header
+from jetgauge.traces.logs.table import Table, is_mostly_numbers, read_table
+from jetgauge.traces.logs.tegrastats import is_tegrastats, read_tegrastats
 
 __all__ = ["STANDARD_INPUT", "Hints", "complete_ceiling", "read_log"]
 
 STANDARD_INPUT = Path("-")
 RUNS_APART_SECONDS = 3600
+_USE_A_QUERY = "Log with `nvidia-smi dmon -o DT`, or with `--query-gpu` and `--format=csv`."
+_OTHER_FILES = {  # a pattern for the text of each, with the cause and the fix
+    r"\APK\x03\x04": ("It is a workbook or a ZIP archive.", "Save the sheet as CSV."),
+    r"\A\x1f\ufffd": ("It is compressed.", "End its name in .gz, or unpack it."),
+    r"=NVSMI LOG=|<nvidia_smi_log>": (
+        "It is the report of `nvidia-smi -q`, which is not read.",
+        _USE_A_QUERY,
+    ),
+    r"#.*gpu +pid\b": ("It is the list of processes of `nvidia-smi pmon`, which is not read.", _USE_A_QUERY),
+}
 
 
 def read_log(path: Path, hints: Hints = Hints()) -> list[Trace]:  # noqa: B008 (a tuple is immutable)
@@ -62,7 +72,7 @@ def _read(blocks: Iterator[Block], hints: Hints) -> list[Trace]:
     first = next(blocks, Block([], False))
     blocks = itertools.chain([first], blocks)
     if is_tegrastats(first.lines):
-        return _runs(TegrastatsLog(blocks).trace(hints.interval_seconds))
+        return _runs(read_tegrastats(blocks, hints.interval_seconds))
     blocks = iter(as_csv(first.lines[:1000], blocks))
     first = next(blocks)
     index = find_header(first.lines, hints)
@@ -72,9 +82,8 @@ def _read(blocks: Iterator[Block], hints: Hints) -> list[Trace]:
         index = find_header(first.lines, hints)
     if index is None:
         raise JetgaugeError(*_why_unknown([line for line in first.lines if line.strip()], hints))
-    traces = read_table(itertools.chain([first], blocks), index, hints)
-    is_one_run = Header(first.lines[index], hints).format is LAB
-    return traces if is_one_run else [run for trace in traces for run in _runs(trace)]
+    traces = read_table(table := Table(itertools.chain([first], blocks), index, hints), hints)
+    return traces if table.header.format is LAB else [run for trace in traces for run in _runs(trace)]
 
 
 def _why_unknown(lines: Sequence[str], hints: Hints) -> tuple[str, str]:
@@ -82,11 +91,10 @@ def _why_unknown(lines: Sequence[str], hints: Hints) -> tuple[str, str]:
         return "It is empty.", ""
     if hints.header:
         return "--header names no GPU column.", "Give the names as nvidia-smi does, such as utilization.gpu."
-    if lines[0].startswith("PK\x03\x04"):
-        return "It is a workbook or a ZIP archive.", "Save the sheet as CSV."
-    if lines[0].startswith("\x1f\ufffd"):
-        return "It is compressed.", "End its name in .gz, or unpack it."
-    if is_mostly_numbers(next((line for line in lines[:3] if re.search(f"[{SEPARATORS}]", line)), "")):
+    if sign := next((each for each in _OTHER_FILES if re.search(each, "\n".join(lines[:200]))), None):
+        return _OTHER_FILES[sign]
+    rows = (line for line in lines[:3] if re.search(f"[{SEPARATORS}]", line) and not COMMAND.search(line))
+    if is_mostly_numbers(next(rows, "")):
         return "The header is missing, so its columns could be anything.", (
             "Name them, as in --header timestamp,utilization.gpu,power.draw, or log again without `noheader`."
         )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
-from typing import Callable, Dict, Iterable, Iterator, NamedTuple, Sequence, TextIO
+from typing import Callable, Iterable, Iterator, NamedTuple, Sequence, TextIO
 
 import numpy as np
 
@@ -20,15 +21,17 @@ _SPLIT_IT = "Analyze a part of it, cut with `head`, `tail` or `split`."
 _BLOCK_CHARACTERS = 2**18
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")  # as `script` and `grep --color` leave them
 _HOLE = re.compile(r"(?m)^[^\n\0]*\0{4,}")  # what a loss of power leaves of the last writes
+_NO_HEADER = re.compile(r"(?m)^(?=.*noheader).*--query-gpu[= ]([\w.,]+)[^|\n]*$")  # an echoed command
 _DRIVER_ERROR = re.compile(
     r"(?i)unable to determine the device|failed to initialize nvml|nvidia-smi has failed|no devices were"
     r"|gpu is lost|fallen off the bus|gpu requires reset|unknown error|nvrm: xid|err!"
 )
 _UNKNOWN = re.compile(r"|-+|n/?a|nan|none|null|off|err!|#[\w/]+[!?]?|\[.*\]")  # `#N/A`, `[Not Supported]`
-_NUMBER = re.compile(r"([+-]?[\d.,]*\d[.,]?)(e[+-]?\d+)?(\D*)")
+_NUMBER = re.compile(r"([+-]?[\d.,]*\d[.,]?(?:e[+-]?\d+)?)(\D*)")
 _TWO_NUMBERS = re.compile(r"\s*\d+\s+\d\d?\b")  # a space groups only thousands
-_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1.020 is one, or a thousand and twenty
-_MOST_REMEMBERED = 200_000
+_WITH_POINT = re.compile(r"[+-]?(\d*|[1-9]\d?\d?(,\d\d\d)+)(\.\d*)?(e.*)?")
+SWAP_MARKS = str.maketrans(",.", ".,")
+_MOST_REMEMBERED = 100_000
 _MOST_EVENTS = 10
 
 
@@ -50,6 +53,7 @@ def read_blocks(file: TextIO) -> Iterator[Block]:
         text = _TERMINAL_CODE.sub("", text).replace("^C", "").replace("\N{NO-BREAK SPACE}", " ")
         if "\0" in text:
             text = _HOLE.sub("(NUL bytes)\n", text).replace("\0", "").lstrip("\ufffd")
+        text = _NO_HEADER.sub(r"\g<0>\n\1", text) if "noheader" in text else text  # its query is the header
         *lines, rest = text.split("\n")
         lines += [rest] if rest else []
         if max(map(len, lines), default=0) > LONGEST_LINE:
@@ -66,7 +70,7 @@ class Tally:
     def __init__(self) -> None:
         self.rows = self._left_out = 0
         self._first = ""
-        self.is_cut_short = False
+        self.remarks: list[str] = []
         self.events: dict[str, Event] = {}  # by the driver's words
 
     def keep(self, rows: int) -> None:
@@ -81,31 +85,24 @@ class Tally:
             self._first = self._first or shown(line, 80)
             self.quote_if_error(line, rows_above)
 
+    def cut(self, lines: list[str]) -> None:
+        self.remarks.append("The last line is cut short, and was left out.")
+        lines.pop()
+
     def quote_if_error(self, text: str, rows_above: int) -> None:
         if len(self.events) < _MOST_EVENTS and _DRIVER_ERROR.search(text):
             event = f"After {self.rows + rows_above} rows, the driver reported a failure: {shown(text, 200)}."
             self.events.setdefault(text.strip(), Event("driver-error", event))
 
     def notes(self) -> list[str]:
-        cut = ["The last line is cut short, and was left out."] if self.is_cut_short else []
         others = f"Lines that are not data, and were left out: {self._left_out}, first {self._first}."
-        return [*cut, others] if self._left_out else cut
+        return [*self.remarks, others] if self._left_out else self.remarks
 
 
-class Converter(Dict[str, float]):
-    """Turns a column's cells into numbers. Logs repeat few values, so each text is parsed once."""
-
-    def __init__(self, parse: Callable[[str], float]) -> None:
-        self._parse = parse
-
-    def __missing__(self, cell: str) -> float:
-        value = self[cell] = self._parse(cell)
-        return value
-
-    def __call__(self, cells: Sequence[str]) -> Values:
-        if len(self) > _MOST_REMEMBERED:
-            self.clear()
-        return np.fromiter(map(self.__getitem__, cells), np.float64, len(cells))
+def converter(parse: Callable[[str], float]) -> Callable[[Sequence[str]], Values]:
+    """From a parser of one cell to that of a column. Logs repeat few values, so each text is parsed once."""
+    remembered = functools.lru_cache(_MOST_REMEMBERED)(parse)
+    return lambda cells: np.fromiter(map(remembered, cells), np.float64, len(cells))
 
 
 class CellError(Exception):
@@ -124,43 +121,35 @@ def is_unknown(cell: str) -> bool:
 def unit_after(cell: str) -> str | None:
     """What follows the number in a cell, or None if it holds none."""
     match = _NUMBER.fullmatch(squeezed(cell))
-    return match[3] if match else None
+    return match[2] if match else None
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that most of the cells use, among those that can be read in only one way."""
-    numbers = [match[1] for cell in cells if (match := _NUMBER.fullmatch(squeezed(cell)))]
-    marks = [mark for digits in numbers if not _EITHER_WAY.fullmatch(digits) and (mark := _own_mark(digits))]
+    marks = [mark for each in map(_readings, cells) if len(each) == 1 for mark in each]
     return max(".,", key=marks.count) if marks else None
 
 
-def parse_number(cell: str, mark: str | None) -> tuple[float, str]:
-    """The number and unit in a cell such as `97.4`, `97,4 %` or `1 020 MHz`; NaN where it says unknown."""
-    match = _NUMBER.fullmatch(squeezed(cell))
-    if not match or _TWO_NUMBERS.match(cell):
-        if is_unknown(cell):
-            return math.nan, ""
+def parse_number(cell: str, mark: str | None) -> float:
+    """That in a cell such as `97.4`, `97,4 %` or `1 020 MHz`; NaN where the cell says unknown."""
+    readings = _readings(cell)
+    if not readings and not is_unknown(cell):
         raise CellError(cell, "is not a number. Correct it, or empty the cell.")
-    digits = match[1]
-    if not _EITHER_WAY.fullmatch(digits):
-        mark = _own_mark(digits)
-    elif mark is None:
+    if mark is None and len(set(readings.values())) > 1:
         raise CellError(cell, "could have decimals or thousands. Save the file without thousands separators.")
-    whole, _, fraction = digits.rpartition(mark) if mark and mark in digits else (digits, "", "")
-    if not re.fullmatch(r"[+-]?(\d*|\d{1,3}([.,]\d{3})+)", whole):
-        raise CellError(cell, "is not a number. Correct it, or empty the cell.")
-    value = float(f"{re.sub('[.,]', '', whole)}.{fraction}{match[2] or ''}")
+    value = readings.get(mark or "", max(readings.values(), default=math.nan))
     if abs(value) > 1e30:
         raise CellError(cell, "is too large. Correct it, or empty the cell.")
-    return value, match[3]
+    return value
+
+
+def _readings(cell: str) -> dict[str, float]:
+    """Its number by each mark of decimals that fits: 1.020 is one, or a thousand and twenty."""
+    match = None if _TWO_NUMBERS.match(cell) else _NUMBER.fullmatch(squeezed(cell))
+    texts = {".": match[1], ",": match[1].translate(SWAP_MARKS)} if match else {}
+    return {mark: float(text.replace(",", "")) for mark, text in texts.items() if _WITH_POINT.fullmatch(text)}
 
 
 def squeezed(text: str) -> str:
     """Without what groups thousands, or a degree sign in any encoding."""
     return re.sub("[\\s'’°º\ufffd]", "", text.lower()).replace("℃", "c").translate({0xB5: "u", 0x3BC: "u"})  # noqa: RUF001
-
-
-def _own_mark(digits: str) -> str | None:
-    """The last mark, unless it is one of several that group thousands."""
-    marks = re.findall("[.,]", digits)
-    return marks[-1] if marks and marks.count(marks[-1]) == 1 else None

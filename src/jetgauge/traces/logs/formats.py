@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import math
 import re
@@ -16,9 +17,10 @@ from jetgauge.model.trace import Values
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import printable, say
 from jetgauge.traces.logs.cells import (
+    SWAP_MARKS,
     Block,
     CellError,
-    Converter,
+    converter,
     is_unknown,
     parse_number,
     shown,
@@ -65,8 +67,7 @@ _OTHER_SPELLINGS = {"%": "percent percentage pct", "ratio": "fraction", "W": "wa
 UNITS = {squeezed(unit): unit for unit in _SYMBOL_OF_UNIT}  # by each spelling, squeezed
 UNITS.update((each, unit) for unit, spellings in _OTHER_SPELLINGS.items() for each in spellings.split())
 _SYMBOLS = {TIME: "s", LENGTH: "s", SHARE: "%", RAIL: "W", CORE: "%"}
-_SWAP_MARKS = str.maketrans(",.", ".,")
-_FLAGS = {"active": 100.0, "notactive": 0.0}
+FLAGS = {"active": 100.0, "notactive": 0.0}
 _ENDS_IN_UNIT = re.compile(r"(.*?)(?:[\[(]([^\[\]()]*)[\])]|[\s_./-](°?[^\W_]+)|(%))\s*")
 
 
@@ -89,7 +90,7 @@ class Column:
     """Its values are in its own unit until `settle`. Those of a text are places in `texts`."""
 
     def __init__(self, place: int, name: str, rule: Rule, unit: str, is_told: bool) -> None:
-        self.place, self.name, self.rule, self.unit = place, name.strip(), rule, unit
+        self.place, self.name, self.rule, self.unit = place, name, rule, unit
         self.meaning, self.scale = rule.meaning, _SCALES.get(rule.symbol)
         # Power and temperature could be anything's, unless the name or the user says otherwise.
         self.is_gpus = is_told or rule.meaning is q.GPU_UTILIZATION or bool(re.search("(?i)gpu|gr3d", name))
@@ -98,7 +99,7 @@ class Column:
         self.texts: dict[str, int] = {}
         self.parts: list[Values] = []
         self.values: Values = np.empty(0)
-        self._converter = Converter(self._parse)
+        self._converter = converter(self._parse)
 
     def option(self, value: str) -> str:
         return f"`--column {shlex.quote(f'{printable(self.name)}={value}')}`"
@@ -109,37 +110,27 @@ class Column:
         return f"{shown(self.name)} is {meaning}{say(' in ', self.unit, how)}"
 
     def convert(self, cells: Sequence[str]) -> Values:
-        """Infinite for a cell that cannot be read."""
         if self.scale and self.mark and len(set(cells[:100])) > 90:  # too varied to be worth remembering
-            try:
-                plain = cells if self.mark == "." else ";".join(cells).translate(_SWAP_MARKS).split(";")
-                values = np.fromiter(map(float, plain), np.float64)
-                if len(values) == len(cells):
+            plain = cells if self.mark == "." else ";".join(cells).translate(SWAP_MARKS).split(";")
+            with contextlib.suppress(ValueError):
+                values = np.fromiter(map(float, plain), np.float64).reshape(len(cells))
+                if not np.isinf(values).any():
                     return values
-            except ValueError:
-                pass
         return self._converter(cells)
 
-    def number(self, cell: str) -> float:
-        assert self.scale
-        if self.rule.symbol == "%" and squeezed(cell) in _FLAGS:
-            return _FLAGS[squeezed(cell)]
-        value, spelling = parse_number(cell, self.mark)
+    def _parse(self, cell: str) -> float:
+        if not self.scale:
+            words = "" if is_unknown(cell) else " ".join(printable(cell).split())
+            return self.texts.setdefault(words, len(self.texts))
+        if self.rule.symbol == "%" and squeezed(cell) in FLAGS:
+            return FLAGS[squeezed(cell)]
+        value, spelling = parse_number(cell, self.mark), unit_after(cell)
         if not spelling:
             return value
         if (unit := UNITS.get(spelling, "")) not in self.scale.factors:
             raise CellError(cell, f"is not a number in {self.rule.symbol}. Correct it, or empty the cell.")
         self.unit = self.unit or self.rule.unit or unit
         return value * (self.scale.factors[unit] / self.scale.factors[self.unit])
-
-    def _parse(self, cell: str) -> float:
-        if not self.scale:
-            words = "" if is_unknown(cell) else " ".join(printable(cell).split())
-            return self.texts.setdefault(words, len(self.texts))
-        try:
-            return self.number(cell)
-        except CellError:
-            return math.inf
 
     def settle(self, peak: float, doubted: str, notes: list[str]) -> None:
         """Put the values in base units, less the impossible ones.
@@ -158,8 +149,7 @@ class Column:
         choices = [self.unit] if self.unit else [self.rule.unit, *fitting]
         if not (unit := next((each for each in choices if each in possible), "")):
             cause = f"The unit of the column {shown(self.name)}, which reaches {peak:g}, is unsure."
-            options = say("Give ", " or ".join(map(self.option, possible)), ". ")
-            raise JetgaugeError(cause, f"{options}{self.option('')} leaves it out.")
+            raise JetgaugeError(cause, say("Give ", " or ".join(map(self.option, possible)), "."))
         self.is_judged, self.unit = not self.unit and unit != self.rule.unit, unit
         values *= factors[unit]
         if (wrong := (values < least) | (values > most)).any():
@@ -266,7 +256,7 @@ FORMATS = (
         Rule("gputherm(al)?currtemp", q.TEMPERATURE, "°C"), Rule(r"cpu\d\d?currload", CORE, "%"),
         Rule(".+inpower", RAIL, "mW"), Rule("nvpmodelpowermode", "power_mode"),
     ], is_jetson=True),
-    Format("nvidia-smi dmon", r"^(?!.*\bpid\b).*\bgpu\b.*\b(gtemp|sm\W+mem|[mp]clk|bar1)\b", [
+    Format("nvidia-smi dmon", r"\bgpu\b.*\b(gtemp|sm\W+mem|[mp]clk|bar1)\b", [
         *_WHEN, Rule("gpu", INDEX), Rule("sm", q.GPU_UTILIZATION, "%"), Rule("mem", q.MEMORY_BUSY, "%"),
         Rule("dec", q.DECODER, "%"), Rule("enc", q.ENCODER, "%"), Rule("pwr", q.POWER, "W"),
         Rule("g?temp", q.TEMPERATURE, "°C"), Rule("fb", q.MEMORY_USED, "MiB"),
@@ -293,8 +283,8 @@ class Header:
 
     def __init__(self, line: str, hints: Hints, below: Sequence[str] = ()) -> None:
         self.line, self.separator = line, max(SEPARATORS, key=line.count)
-        self.names, *rows = (next(self.rows([each])) or [""] for each in [line, *below])
-        self.width = max((place for place, name in enumerate(self.names, 1) if name.strip()), default=1)
+        self.names, *rows = (list(map(str.strip, next(self.rows([each])) or [""])) for each in [line, *below])
+        self.width = max((place for place, name in enumerate(self.names, 1) if name), default=1)
         if self.width > MOST_COLUMNS:
             raise JetgaugeError(f"It is past the limit of {MOST_COLUMNS} columns.", "Pick some with `cut`.")
         names = ",".join(self.names).lower()
@@ -302,7 +292,7 @@ class Header:
         told = {name.strip().lower(): value for name, value in hints.columns}
         rows = [row for row in rows if len(row) >= self.width and row != self.names]
         found = (
-            self._column(place, name, told.get(name.strip().lower()), [row[place] for row in rows])
+            self._column(place, name, told.get(name.lower()), [row[place] for row in rows])
             for place, name in enumerate(self.names[: self.width])
         )
         self.columns = [column for column in found if column]
@@ -339,18 +329,18 @@ def find_header(lines: Sequence[str], hints: Hints) -> int | None:
     best, found, most = None, None, 1
     for index, line in enumerate(lines[:HEADER_WITHIN_LINES]):
         if best and best.is_above(line):
-            break
+            return found
         if re.search("(?i)gpu|gr3d|util|power|clocks|temp|memory", line) or hints.columns:
             header = Header(line, hints)
             is_of_gpu = header.format is not OWN or any(column.is_gpus for column in header.columns)
             named = len(header.columns) + len(header.figures)
             if is_of_gpu and named >= most and not COMMAND.search(line):
                 best, found, most = header, index, named
-    return found
+    return found if best and best.width > 1 else None  # a lone word with no row below is no header
 
 
 _NO_CELLS = str.maketrans(SEPARATORS + '"', "    ")  # so that a job's own output never passes for a row
-_DMON_HEADER = re.compile(r"(?i)#\s*(date\s+)?(time\s+)?gpu +\w+ +\w")
+_DMON_HEADER = re.compile(r"(?i)#(?!.*\bpid\b)\s*(date\s+)?(time\s+)?gpu +\w+ +\w")
 _PANEL_HEADER = (
     "timestamp,index,name,temperature.gpu,power.draw,power.limit,memory.used,memory.total,utilization.gpu"
 )

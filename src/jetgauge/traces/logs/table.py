@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import itertools
 import re
@@ -24,17 +25,19 @@ Rows = Union[NDArray[np.intp], slice]
 MOST_GPUS = 64
 _TIME, _TIME_OF_DAY = re.compile(r"^[\s\d/.T-]*\d:\d\d"), re.compile(r"\s*\d+:")
 _UNITS_ROW = {*formats.UNITS, "", "idx", "yyyymmdd", "hh:mm:ss", "bool", "errs", "mb/s"}
-_MISFIT = "\0"  # stands before the text of a line that has not the header's number of cells
+_WORDS_OF_ROWS = {*formats.FLAGS, "n/a", "[n/a]"}
+_UNIT_SEPARATOR = "\x1f"  # between cells that were quoted, and may hold the file's own separator
+_ZEROS = str.maketrans("123456789", "000000000")
 _INTEGRATED = re.compile(r"(?i)\b(Thor|Orin|GB10)\b")  # their memory figure is a constant 0
 _ORINS = re.compile(r"(?i)\borin\b|\bsoc2\b|vdd_gpu_soc")  # its name, a sensor and a rail
-_NEAR_A_RAIL = re.compile(rf"{formats.JETSONS}|swap|cpu.?\d|(?<![a-z])mw(?![a-z])", re.IGNORECASE)
+_CARDS = "gpu.?(id|index)|uuid|nvml|pcie|vram|(sm|mem|memory).?cl|power.?(limit|cap)"  # words in its headers
+_OF_A_CARD = re.compile(f"(?i)^(?!.*({formats.JETSONS})).*({_CARDS})")
 _AROUND_A_RAIL = re.compile(r"(?i)^power.|.in.power.*| *[\[(].*")
 _AN_INDEX = re.compile(r"(?i)(gpu|cuda|card)?\W*\d+")
 _OVER_THE_LIMIT = 2  # a card's spikes stay below this many times its power limit
 
 
-def read_table(blocks: Iterable[Block], header_index: int, hints: Hints) -> list[Trace]:
-    table = Table(blocks, header_index, hints)
+def read_table(table: Table, hints: Hints) -> list[Trace]:
     return [_trace(table, rows, gpu, hints) for gpu, rows in _gpus(table, hints.gpu_count).items()]
 
 
@@ -50,19 +53,14 @@ class Table:
         self._time = next(iter(self.having(TIME) + self.having(DATE)), None)
         self._dates: DateColumn | None = None
         self._damaged: list[int] = []
-        self._words = _words(line)
         for title in above:
             self.tally.leave_out(title)
         recent = [line]
         for lines, unterminated in itertools.chain([first._replace(lines=below)], blocks):
             recent = (recent + lines[-50:])[-50:]
             if unterminated and lines and _is_cut(recent, self.header.separator):
-                self.tally.is_cut_short = True
-                lines.pop()
-            try:
-                self._add(self._split(lines))
-            except csv.Error:
-                raise JetgaugeError("A quotation mark is not closed.", "Remove it, or close it.") from None
+                self.tally.cut(lines)
+            self._add(*self._unquoted(lines))
         self._finish()
 
     def having(self, meaning: object) -> list[Column]:
@@ -70,7 +68,7 @@ class Table:
 
     def explanation(self) -> str:
         read = {column.place: column.describe() for column in self.columns}
-        others = [shown(name) for at, name in enumerate(self.header.names) if at not in read and name.strip()]
+        others = [shown(name) for at, name in enumerate(self.header.names) if at not in read and name]
         unread = say(" Not read: ", ", ".join(others[:12]), ", ..." if len(others) > 12 else ".")
         return f"Columns: {'; '.join(read[at] for at in sorted(read))}.{unread} --column changes this."
 
@@ -83,7 +81,7 @@ class Table:
                 "Cut it off, as `cut -c17-` does for `ts`. nvidia-smi has `timestamp` for --query-gpu.",
             )
         for name, _ in self._hints.columns:
-            if name.strip().lower() not in [each.strip().lower() for each in header.names]:
+            if name.strip().lower() not in map(str.lower, header.names):
                 raise JetgaugeError(f"It has no column {shown(name)}.", f"It has {shown(header.line, 400)}.")
         for column in header.columns:
             # A tool's columns for one figure stand in for each other. Of people's own, one is read.
@@ -97,60 +95,56 @@ class Table:
                 )
         return list(chosen.values())
 
-    def _split(self, lines: list[str]) -> list[str]:
-        """The cells of all the lines in one list, with as many for each line as the header has."""
-        separator, width = self.header.separator, self.header.width
-        joined = separator.join(lines)
-        if '"' not in joined and set(map(str.count, lines, itertools.repeat(separator))) == {width - 1}:
-            return joined.split(separator)
-        *rows, end = self.header.rows(f"{line}\n" for line in [*lines, ""])
-        if end:
-            raise csv.Error("it runs on to the end")
-        cells: list[str] = []
-        for row in rows:
-            if len(row) != width:
-                fits = len(row) > width and not "".join(row[len(self.header.names) :]).strip()
-                row = row[:width] if fits else [_MISFIT + separator.join(row)] + [""] * (width - 1)
-            cells += row
-        return cells
+    def _unquoted(self, lines: list[str]) -> tuple[list[str], str]:
+        """The lines, and what they can be split at."""
+        if '"' not in "".join(lines):
+            return lines, self.header.separator
+        with contextlib.suppress(csv.Error):
+            *rows, end = self.header.rows(f"{line}\n" for line in [*lines, ""])
+            if not end:
+                return list(map(_UNIT_SEPARATOR.join, rows)), _UNIT_SEPARATOR
+        raise JetgaugeError("A quotation mark is not closed.", "Remove it, or close it.")
 
-    def _add(self, cells: list[str]) -> None:
-        """A line is a row if one of its figures can be read. Only the others are looked at one by one."""
-        width, count = self.header.width, len(cells) // self.header.width
-        figures = [column for column in self.columns if column in self.header.figures]
-        if not self.tally.rows:
-            numeric = (cells[column.place :: width] for column in self.columns if column.scale)
-            mark = decimal_mark(cell for each in numeric for cell in list(dict.fromkeys(each))[:200])
-            for column in self.columns:
-                column.mark = mark or ("." if self.header.separator == "," else None)
-        converted = {column: column.convert(cells[column.place :: width]) for column in figures}
-        is_row = np.zeros(count, bool)
-        for values in converted.values():
-            is_row |= np.isfinite(values)
-        others: list[tuple[int, list[str]]] = []
-        for at in np.flatnonzero(~is_row).tolist():
-            row = cells[at * width : (at + 1) * width]
-            is_row[at] = not row[0].startswith(_MISFIT) and any(map(self._is_datum, row))
-            others += [] if is_row[at] else [(at, row)]
-        for above, (at, row) in enumerate(others):
-            self._leave_out(row, self._line + 1 + at, at - above, heads_rows=any(is_row[at + 1 : at + 2]))
-        places, kept = np.flatnonzero(is_row), is_row.tolist()
-        for column in self.columns if len(places) else []:
-            own = self._cells_of(column, cells)
-            own = list(itertools.compress(own, kept)) if others else own
+    def _add(self, lines: list[str], separator: str) -> None:
+        """Lines that differ only in their digits are rows alike, so few are looked at one by one."""
+        shapes, width = "\0".join(lines).translate(_ZEROS).split("\0")[: len(lines)], self.header.width
+        is_row = list(map({each: self._is_row(each.split(separator)) for each in set(shapes)}.get, shapes))
+        for others, at in enumerate(np.flatnonzero(np.logical_not(is_row)).tolist()):
+            self._leave_out(lines[at].split(separator), at, at - others, any(is_row[at + 1 : at + 2]))
+        rows = list(itertools.compress(lines, is_row))
+        if len(cells := separator.join(rows).split(separator)) != width * len(rows):
+            cells = [cell for row in rows for cell in row.split(separator)[:width]]
+        if rows and not self.tally.rows:
+            self._find_notation(cells)
+        for column in self.columns if rows else []:
             try:
-                self._store(column, own, converted[column][places] if column in converted else None)
+                self._store(column, own := self._cells_of(column, cells))
             except CellError as error:
-                where = f"Row {self._line + 1 + places[own.index(error.cell)]}, column {shown(column.name)}"
-                fix = f"To leave the column out, give {column.option('')}."
-                raise JetgaugeError(f"{where}: {shown(error.cell)} {error.problem}", fix) from None
-        self.tally.keep(len(places))
-        self._line += count
+                number = self._line + 1 + np.flatnonzero(is_row)[own.index(error.cell)]
+                cause = f"Row {number}, column {shown(column.name)}: {shown(error.cell)} {error.problem}"
+                raise JetgaugeError(cause, f"To leave the column out, give {column.option('')}.") from None
+        self.tally.keep(len(rows))
+        self._line += len(lines)
 
-    def _is_datum(self, cell: str) -> bool:
-        """Whether a cell shows that its line is a row, though no figure in that line is known."""
-        is_time = bool(self._time and _TIME.search(cell))
-        return is_time or unit_after(cell) in _UNITS_ROW or squeezed(cell) in ("n/a", "[n/a]")
+    def _is_row(self, cells: list[str]) -> bool:
+        """It has the header's cells, and one is a time, a number or a word of nvidia-smi's for a figure."""
+        return self._fits(cells) and any(
+            (self._time and _TIME.search(cell))
+            or unit_after(cell) in _UNITS_ROW
+            or squeezed(cell) in _WORDS_OF_ROWS
+            for cell in cells
+        )
+
+    def _fits(self, cells: list[str]) -> bool:
+        return len(cells) >= self.header.width and not "".join(cells[len(self.header.names) :]).strip()
+
+    def _find_notation(self, cells: list[str]) -> None:
+        numeric = (self._cells_of(column, cells) for column in self.columns if column.scale)
+        mark = decimal_mark(cell for each in numeric for cell in list(dict.fromkeys(each))[:200])
+        for column in self.columns:
+            column.mark = mark or ("." if self.header.separator == "," else None)
+        if self._time and ":" in "".join(self._cells_of(self._time, cells)[:50]):
+            self._dates = DateColumn()
 
     def _cells_of(self, column: Column, cells: list[str]) -> list[str]:
         """A time of day comes with its date, if that has a column to itself."""
@@ -159,30 +153,23 @@ class Table:
             return list(map("{} {}".format, cells[self.having(DATE)[0].place :: width], own))
         return own
 
-    def _store(self, column: Column, cells: list[str], values: Values | None) -> None:
-        if column is self._time and not self.tally.rows:
-            self._dates = DateColumn() if ":" in "".join(cells[:50]) else None
+    def _store(self, column: Column, cells: list[str]) -> None:
         if column is self._time and self._dates:
             self._dates.add(cells)
         elif column.meaning != DATE:
-            values = column.convert(cells) if values is None else values
-            if np.isinf(values).any():
-                column.number(cells[np.isinf(values).argmax()])  # which raises, with the cause
+            column.parts.append(values := column.convert(cells))
             for cell in dict.fromkeys(itertools.compress(cells, np.isnan(values).tolist())):
                 self.tally.quote_if_error(cell, cells.index(cell))
-            column.parts.append(values)
 
-    def _leave_out(self, row: list[str], number: int, rows_above: int, *, heads_rows: bool) -> None:
-        header, line = self.header, self.header.separator.join(row)
-        if row[0].startswith(_MISFIT):
-            line = row[0][1:]
-            if is_mostly_numbers(line):
-                self._damaged.append(number)
-        elif _words(line) == self._words:
+    def _leave_out(self, cells: list[str], at: int, rows_above: int, heads_rows: bool) -> None:
+        header, line, number = self.header, self.header.separator.join(cells), self._line + 1 + at
+        if not self._fits(cells):
+            self._damaged += [number] if is_mostly_numbers(line) else []
+        elif list(map(str.strip, cells[: header.width])) == header.names[: header.width]:
             return
         elif heads_rows and not formats.COMMAND.search(line) and formats.Header(line, self._hints).figures:
             raise JetgaugeError(f"Its columns change at row {number}, to {shown(line)}.", "Split it there.")
-        if not all(squeezed(cell) in _UNITS_ROW for cell in line.split(header.separator)):
+        if not all(squeezed(cell) in _UNITS_ROW for cell in cells):
             self.tally.leave_out(line, rows_above)
 
     def _finish(self) -> None:
@@ -201,12 +188,7 @@ class Table:
         for column in self.columns:
             column.values, column.parts = np.concatenate(column.parts or [np.full(rows, np.nan)]), []
         for column in numbers:
-            # The memory in use can be next to none, so the memory's size shows the unit of both.
-            size = self.having(q.MEMORY_TOTAL) if column.meaning is q.MEMORY_USED else []
-            telling = next((each for each in size if not each.unit and (each.values > 0).any()), column)
-            # A Jetson's rail can stay under 500 mW, and reads 0 when it is idle. A card never does.
-            may_be_rail = _NEAR_A_RAIL.search(self.header.line) or (column.values == 0).any()
-            column.settle(np.fmax.reduce(telling.values), "W" if may_be_rail else "", self.notes)
+            self._settle(column)
         times = [column.values for column in self.having(TIME)]
         self.stamps = self._dates.stamps() if self._dates else times[0] if times else np.full(rows, np.nan)
         self.whole_seconds = bool(self._dates) and not np.nansum(self.stamps % 1)
@@ -215,10 +197,24 @@ class Table:
             for column in self.columns:
                 column.values = column.values[order]
 
-
-def _words(line: str) -> list[str]:
-    """Those of a header, whatever its units."""
-    return re.findall(r"[^\W_]+", re.sub(r"\[.*?\]", "", line.lower()))
+    def _settle(self, column: Column) -> None:
+        """An unknown unit stops the reading, unless it is only that of a figure beside the utilization."""
+        # The memory in use can be next to none, so the memory's size shows the unit of both.
+        size = self.having(q.MEMORY_TOTAL) if column.meaning is q.MEMORY_USED else []
+        telling = next((each for each in size if not each.unit and (each.values > 0).any()), column)
+        # A Jetson's rail can stay under 500 mW, so only a card's power is taken for watts.
+        doubted = "" if _OF_A_CARD.search(self.header.line) else "W"
+        try:
+            column.settle(np.fmax.reduce(telling.values), doubted, self.notes)
+        except JetgaugeError as doubt:
+            if (
+                column.unit
+                or column.meaning in (TIME, q.GPU_UTILIZATION)
+                or not self.having(q.GPU_UTILIZATION)
+            ):
+                raise JetgaugeError(str(doubt), f"{column.option('')} leaves it out.") from None
+            self.columns.remove(column)
+            self.notes.append(f"A column was left out. {doubt}")
 
 
 def is_mostly_numbers(line: str) -> bool:
@@ -228,7 +224,7 @@ def is_mostly_numbers(line: str) -> bool:
 
 def _is_cut(lines: Sequence[str], separator: str) -> bool:
     """Whether the last line stops before the end that the lines above it have."""
-    *above, last = (re.sub(r"\d", "0", line).split(separator) for line in lines)
+    *above, last = (line.translate(_ZEROS).split(separator) for line in lines)
     ends = {cells[-1] for cells in above if len(cells) == len(last)}
     return last[-1] not in ends and any(end.startswith(last[-1]) for end in ends)
 
@@ -339,9 +335,14 @@ def _add_totals(trace: Trace, table: Table, rows: Rows) -> None:
     if total := total_rails(rails):
         trace.series[q.POWER] = np.sum([rails[name].values[rows] for name in total], axis=0)
     if cores := [column.values[rows] for column in table.having(CORE)]:
-        online = np.isfinite(cores).sum(axis=0)
-        trace.series[q.CPU_UTILIZATION] = np.nansum(cores, axis=0) / np.where(online, online, np.nan)
-        trace.series[q.CPU_BUSIEST_CORE] = np.fmax.reduce(cores)
+        trace.series.update(core_figures(cores))
+
+
+def core_figures(cores: Sequence[Values]) -> dict[q.Quantity, Values]:
+    """From each core's load, which is unknown while it is offline."""
+    online = np.isfinite(cores).sum(axis=0)
+    mean = np.nansum(cores, axis=0) / np.where(online, online, np.nan)
+    return {q.CPU_UTILIZATION: mean, q.CPU_BUSIEST_CORE: np.fmax.reduce(cores)}
 
 
 def _mend(trace: Trace) -> None:
