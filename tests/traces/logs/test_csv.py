@@ -313,6 +313,16 @@ def test_figures_that_take_turns_show_several_gpus_where_there_are_no_times(tmp_
         )
 
 
+def test_a_header_before_every_few_rows_shows_several_gpus_where_there_are_no_times(tmp_path):
+    calls = [f"utilization.gpu [%]\n{load} %\n{load + 1} %\n" for load in (0, 90, 40, 7, 66, 20, 98, 3)]
+    with pytest.raises(JetgaugeError, match="--gpu-count 2"):
+        traces_of(tmp_path, "".join(calls))
+    first, second = traces_of(tmp_path, "".join(calls), gpu_count=2)
+    assert second[q.GPU_UTILIZATION] - first[q.GPU_UTILIZATION] == pytest.approx([0.01] * 8)
+    with pytest.raises(JetgaugeError, match="do not have 2 rows"):
+        traces_of(tmp_path, "".join(calls).replace("90 %\n", ""), gpu_count=2)
+
+
 @pytest.mark.parametrize("queries", [1, 4])
 def test_other_cards_with_no_times_are_not_mixed_either(tmp_path, queries):
     with pytest.raises(JetgaugeError, match="several GPUs"):

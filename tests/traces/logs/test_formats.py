@@ -100,6 +100,13 @@ def test_any_column_can_be_named_or_left_out(tmp_path):
         trace_of(tmp_path, own("gpu_util", "64"), columns=[("load", "%")])
 
 
+def test_the_option_for_a_unit_keeps_the_name_that_was_given(tmp_path):
+    text = own("GPU0", "215")
+    with pytest.raises(JetgaugeError, match=re.escape("`--column 'GPU0=gpu_power [W]'`")):
+        trace_of(tmp_path, text, columns=[("GPU0", "gpu_power")])
+    assert trace_of(tmp_path, text, columns=[("GPU0", "gpu_power [W]")])[q.POWER].tolist() == [215] * 4
+
+
 def test_names_that_could_mean_something_else_are_listed_and_not_read(tmp_path):
     trace = trace_of(tmp_path, own("gpu_util,mem_util,cpu_temp,temp,gpu_temp", "99,95,80,30,61"))
     assert {each: values[0] for each, values in trace.series.items()} == {

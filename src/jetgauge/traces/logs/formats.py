@@ -89,11 +89,12 @@ class Rule(NamedTuple):
 class Column:
     """Its values are in its own unit until `settle`. Those of a text are places in `texts`."""
 
-    def __init__(self, place: int, name: str, rule: Rule, unit: str, is_told: bool) -> None:
+    def __init__(self, place: int, name: str, rule: Rule, unit: str, told: str) -> None:
         self.place, self.name, self.rule, self.unit = place, name, rule, unit
         self.meaning, self.scale = rule.meaning, _SCALES.get(rule.symbol)
         # Power and temperature could be anything's, unless the name or the user says otherwise.
-        self.is_gpus = is_told or rule.meaning is q.GPU_UTILIZATION or bool(re.search("(?i)gpu|gr3d", name))
+        self.is_gpus = bool(told or rule.meaning is q.GPU_UTILIZATION or re.search("(?i)gpu|gr3d", name))
+        self._alias = "" if squeezed(told) in UNITS else told.partition("[")[0].strip()
         self.mark: str | None = None  # of decimals
         self.is_judged = False  # the unit is from the size of the values
         self.texts: dict[str, int] = {}
@@ -149,7 +150,8 @@ class Column:
         choices = [self.unit] if self.unit else [self.rule.unit, *fitting]
         if not (unit := next((each for each in choices if each in possible), "")):
             cause = f"The unit of the column {shown(self.name)}, which reaches {peak:g}, is unsure."
-            raise JetgaugeError(cause, say("Give ", " or ".join(map(self.option, possible)), "."))
+            options = (self.option(say("", self._alias, f" [{unit}]") or unit) for unit in possible)
+            raise JetgaugeError(cause, say("Give ", " or ".join(options), "."))
         self.is_judged, self.unit = not self.unit and unit != self.rule.unit, unit
         values *= factors[unit]
         if (wrong := (values < least) | (values > most)).any():
@@ -314,7 +316,7 @@ class Header:
         stated = told_unit or named_unit
         units = [stated] if stated else [*(UNITS[each] for each in below if each in UNITS), ""]
         fitting = ((rule, unit) for unit in units for rule in self.format.rules if rule.fits(key, unit))
-        return next((Column(place, name, rule, unit, bool(told)) for rule, unit in fitting), None)
+        return next((Column(place, name, rule, unit, told or "") for rule, unit in fitting), None)
 
     def rows(self, lines: Iterable[str]) -> Iterator[list[str]]:
         return csv.reader(lines, delimiter=self.separator, skipinitialspace=True)

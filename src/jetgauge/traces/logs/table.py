@@ -27,7 +27,7 @@ _TIME, _TIME_OF_DAY = re.compile(r"^[\s\d/.T-]*\d:\d\d"), re.compile(r"\s*\d+:")
 _UNITS_ROW = {*formats.UNITS, "", "idx", "yyyymmdd", "hh:mm:ss", "bool", "errs", "mb/s"}
 _WORDS_OF_ROWS = {*formats.FLAGS, "n/a", "[n/a]"}
 _UNIT_SEPARATOR = "\x1f"  # between cells that were quoted, and may hold the file's own separator
-_ZEROS = str.maketrans("123456789", "000000000")
+_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _INTEGRATED = re.compile(r"(?i)\b(Thor|Orin|GB10)\b")  # their memory figure is a constant 0
 _ORINS = re.compile(r"(?i)\borin\b|\bsoc2\b|vdd_gpu_soc")  # its name, a sensor and a rail
 _CARDS = "gpu.?(id|index)|uuid|nvml|pcie|vram|(sm|mem|memory).?cl|power.?(limit|cap)"  # words in its headers
@@ -53,6 +53,7 @@ class Table:
         self._time = next(iter(self.having(TIME) + self.having(DATE)), None)
         self._dates: DateColumn | None = None
         self._damaged: list[int] = []
+        self.calls: list[int] = []  # the rows that follow the header again, as each call of a tool writes it
         for title in above:
             self.tally.leave_out(title)
         recent = [line]
@@ -107,8 +108,9 @@ class Table:
 
     def _add(self, lines: list[str], separator: str) -> None:
         """Lines that differ only in their digits are rows alike, so few are looked at one by one."""
-        shapes, width = "\0".join(lines).translate(_ZEROS).split("\0")[: len(lines)], self.header.width
-        is_row = list(map({each: self._is_row(each.split(separator)) for each in set(shapes)}.get, shapes))
+        shapes, width = _shapes(lines), self.header.width
+        by_shape = {each: self._is_row(each.split(separator)) for each in set(shapes)}
+        is_row = list(map(by_shape.__getitem__, shapes))
         for others, at in enumerate(np.flatnonzero(np.logical_not(is_row)).tolist()):
             self._leave_out(lines[at].split(separator), at, at - others, any(is_row[at + 1 : at + 2]))
         rows = list(itertools.compress(lines, is_row))
@@ -166,6 +168,7 @@ class Table:
         if not self._fits(cells):
             self._damaged += [number] if is_mostly_numbers(line) else []
         elif list(map(str.strip, cells[: header.width])) == header.names[: header.width]:
+            self.calls.append(self.tally.rows + rows_above)
             return
         elif heads_rows and not formats.COMMAND.search(line) and formats.Header(line, self._hints).figures:
             raise JetgaugeError(f"Its columns change at row {number}, to {shown(line)}.", "Split it there.")
@@ -222,9 +225,14 @@ def is_mostly_numbers(line: str) -> bool:
     return len(cells) > 1 and sum(bool(re.match(r'[\s"]*\d', cell)) for cell in cells) >= len(cells) / 2
 
 
+def _shapes(lines: Sequence[str]) -> list[str]:
+    """The lines with 0 for each digit. Bytes are translated fast even where they are not ASCII."""
+    return "\0".join(lines).encode(errors="replace").translate(_ZEROS).decode().split("\0")[: len(lines)]
+
+
 def _is_cut(lines: Sequence[str], separator: str) -> bool:
     """Whether the last line stops before the end that the lines above it have."""
-    *above, last = (line.translate(_ZEROS).split(separator) for line in lines)
+    *above, last = (shape.split(separator) for shape in _shapes(lines))
     ends = {cells[-1] for cells in above if len(cells) == len(last)}
     return last[-1] not in ends and any(end.startswith(last[-1]) for end in ends)
 
@@ -267,9 +275,11 @@ def _may_be_load(column: Column, table: Table) -> bool:
 
 
 def _turns(table: Table, count: int | None) -> int:
-    """How many GPUs seem to take turns: by the rows' times, or else by their figures and models."""
+    """How many GPUs seem to take turns: by the rows' times or headers, or else their figures and models."""
     steps = np.diff(table.stamps)
     is_long = steps >= min(1, np.quantile(np.r_[0, steps], 0.95, method="higher") / 2)
+    if np.isnan(steps).all() and 1 < len(table.calls) <= len(steps) / 2:
+        is_long = np.isin(np.arange(len(steps)) + 1, table.calls)
     *sizes, last = np.diff(np.flatnonzero(np.r_[True, is_long, True]))  # of the rows written together
     size = int(np.median(sizes or 1))
     if max(2, last) <= size <= 16 and np.mean(np.equal(sizes, size)) > 0.8:
