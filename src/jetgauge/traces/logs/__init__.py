@@ -21,7 +21,7 @@ from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import printable
 from jetgauge.traces.logs.cells import Block, check_size, read_blocks, shown
 from jetgauge.traces.logs.formats import COMMAND, LAB, SEPARATORS, Hints, as_csv, find_header
-from jetgauge.traces.logs.table import Table, is_mostly_numbers, read_table
+from jetgauge.traces.logs.table import Table, gpu_traces, is_mostly_numbers
 from jetgauge.traces.logs.tegrastats import is_tegrastats, read_tegrastats
 
 __all__ = ["STANDARD_INPUT", "Hints", "complete_ceiling", "read_log"]
@@ -32,11 +32,8 @@ _USE_A_QUERY = "Log with `nvidia-smi dmon -o DT`, or with `--query-gpu` and `--f
 _OTHER_FILES = {  # a pattern for the text of each, with the cause and the fix
     r"\APK\x03\x04": ("It is a workbook or a ZIP archive.", "Save the sheet as CSV."),
     r"\A\x1f\ufffd": ("It is compressed.", "End its name in .gz, or unpack it."),
-    r"=NVSMI LOG=|<nvidia_smi_log>": (
-        "It is the report of `nvidia-smi -q`, which is not read.",
-        _USE_A_QUERY,
-    ),
-    r"#.*gpu +pid\b": ("It is the list of processes of `nvidia-smi pmon`, which is not read.", _USE_A_QUERY),
+    r"=NVSMI LOG=|<nvidia_smi_log>": ("It is from `nvidia-smi -q`, which is not read.", _USE_A_QUERY),
+    r"(?m)^#.*gpu +pid\b": ("It is from `nvidia-smi pmon`, which is not read.", _USE_A_QUERY),
 }
 
 
@@ -82,7 +79,8 @@ def _read(blocks: Iterator[Block], hints: Hints) -> list[Trace]:
         index = find_header(first.lines, hints)
     if index is None:
         raise JetgaugeError(*_why_unknown([line for line in first.lines if line.strip()], hints))
-    traces = read_table(table := Table(itertools.chain([first], blocks), index, hints), hints)
+    table = Table(itertools.chain([first], blocks), index, hints)
+    traces = gpu_traces(table, hints)
     return traces if table.header.format is LAB else [run for trace in traces for run in _runs(trace)]
 
 

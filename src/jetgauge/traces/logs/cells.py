@@ -21,7 +21,7 @@ _SPLIT_IT = "Analyze a part of it, cut with `head`, `tail` or `split`."
 _BLOCK_CHARACTERS = 2**18
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")  # as `script` and `grep --color` leave them
 _HOLE = re.compile(r"(?m)^[^\n\0]*\0{4,}")  # what a loss of power leaves of the last writes
-_NO_HEADER = re.compile(r"(?m)^(?=.*noheader).*--query-gpu[= ]([\w.,]+)[^|\n]*$")  # an echoed command
+_NO_HEADER = re.compile(r"(?m)^(?=.*noheader)(?!.*\|).*--query-gpu[= ]([\w.,]+).*")  # echoed, with no pipe
 _DRIVER_ERROR = re.compile(
     r"(?i)unable to determine the device|failed to initialize nvml|nvidia-smi has failed|no devices were"
     r"|gpu is lost|fallen off the bus|gpu requires reset|unknown error|nvrm: xid|err!"

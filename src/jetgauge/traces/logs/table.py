@@ -37,7 +37,7 @@ _AN_INDEX = re.compile(r"(?i)(gpu|cuda|card)?\W*\d+")
 _OVER_THE_LIMIT = 2  # a card's spikes stay below this many times its power limit
 
 
-def read_table(table: Table, hints: Hints) -> list[Trace]:
+def gpu_traces(table: Table, hints: Hints) -> list[Trace]:
     return [_trace(table, rows, gpu, hints) for gpu, rows in _gpus(table, hints.gpu_count).items()]
 
 
@@ -210,11 +210,8 @@ class Table:
         try:
             column.settle(np.fmax.reduce(telling.values), doubted, self.notes)
         except JetgaugeError as doubt:
-            if (
-                column.unit
-                or column.meaning in (TIME, q.GPU_UTILIZATION)
-                or not self.having(q.GPU_UTILIZATION)
-            ):
+            is_lesser = column.meaning not in (TIME, q.GPU_UTILIZATION) and self.having(q.GPU_UTILIZATION)
+            if column.unit or not is_lesser:
                 raise JetgaugeError(str(doubt), f"{column.option('')} leaves it out.") from None
             self.columns.remove(column)
             self.notes.append(f"A column was left out. {doubt}")
