@@ -29,8 +29,8 @@ _NO_TIME = "is not a time like the others. Write times as 2027-01-31 14:05:09, o
 class DateColumn:
     """Collects written times. Day and month are told apart at the end, when every date is known."""
 
-    def __init__(self, formats: Sequence[str] = _FORMATS) -> None:
-        self._formats = formats
+    def __init__(self) -> None:
+        self._readings: dict[str, list[float]] = {form: [] for form in _FORMATS}  # by each that fits so far
         self._minutes: dict[str, int] = {}
         self._parts: list[tuple[Values, Values]] = []
 
@@ -41,18 +41,20 @@ class DateColumn:
             parts = [part for cell in cells for part in _split(cell)]
         minutes = list(map(str.__add__, parts[::3], parts[2::3]))
         seconds = np.fromiter(map(float, " ".join(parts[1::3]).replace(",", ".").split()), np.float64)
-        for minute in dict.fromkeys(minutes):
-            if minute not in self._minutes:
-                self._formats = [f for f in self._formats if not (minute and math.isnan(_minute(minute, f)))]
-                if not self._formats:
-                    raise CellError(cells[minutes.index(minute)], _NO_TIME)
-                self._minutes[minute] = len(self._minutes)
+        for minute in [each for each in dict.fromkeys(minutes) if each not in self._minutes]:
+            self._minutes[minute] = len(self._minutes)
+            for form, read in list(self._readings.items()):
+                read.append(_minute(minute, form))
+                if minute and math.isnan(read[-1]):
+                    del self._readings[form]
+            if not self._readings:
+                raise CellError(cells[minutes.index(minute)], _NO_TIME)
         places = np.fromiter(map(self._minutes.__getitem__, minutes), np.float64, len(cells))
         self._parts.append((places, seconds))
 
     def stamps(self) -> Values:
         """Seconds since 1970 as if in UTC. Of day-first and month-first, the order with the shorter span."""
-        readings = [np.array([_minute(minute, form) for minute in self._minutes]) for form in self._formats]
+        readings = map(np.array, self._readings.values())
         minutes = min(readings, key=lambda read: np.fmax.reduce(read) - np.fmin.reduce(read))
         places, seconds = map(np.concatenate, zip(*self._parts))
         stamps: Values = minutes[places.astype(np.intp)] + seconds
