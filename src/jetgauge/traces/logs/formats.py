@@ -363,9 +363,8 @@ def as_csv(first_lines: Sequence[str], blocks: Iterable[Block]) -> Iterable[Bloc
 
 
 def _dmon_row(line: str) -> str:
-    cells = line.lstrip("#").split()
-    is_row = line[:1] == "#" or (cells and cells[0][0].isdigit())
-    return ",".join(cells) if is_row else line.translate(_NO_CELLS)
+    line = line.lstrip()
+    return ",".join(line.lstrip("#").split()) if line[:1] in "#0123456789" else line.translate(_NO_CELLS)
 
 
 def _panel_rows(blocks: Iterable[Block]) -> Iterator[Block]:

@@ -152,7 +152,7 @@ class Table:
         """A time of day comes with its date, if that has a column to itself."""
         width, own = self.header.width, cells[column.place :: self.header.width]
         if column.meaning == TIME and self.having(DATE) and any(map(_TIME_OF_DAY.match, own[:50])):
-            return list(map("{} {}".format, cells[self.having(DATE)[0].place :: width], own))
+            return list(map(" ".join, zip(cells[self.having(DATE)[0].place :: width], own)))
         return own
 
     def _store(self, column: Column, cells: list[str]) -> None:
