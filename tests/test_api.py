@@ -40,8 +40,8 @@ def python(code, **options):
 
 
 def test_importing_it_imports_nothing_else():
-    code = "import sys; before = set(sys.modules); import jetgauge; print(*set(sys.modules) - before)"
-    assert python(code).stdout.split() == ["jetgauge"]
+    code = "import sys; before = set(sys.modules); import jetgauge; print(*sorted(set(sys.modules) - before))"
+    assert python(code).stdout.split() == ["jetgauge", "jetgauge.support", "jetgauge.support.version"]
 
 
 def test_every_public_name_is_there_and_has_a_type():

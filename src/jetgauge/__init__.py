@@ -6,7 +6,8 @@ with jetgauge.measure() as run:
 print(run.phases["decode"].joules_per["tokens"])
 """
 
-__version__ = "0.1.0"
+from jetgauge.support.version import __version__ as __version__
+
 __all__ = [
     "JetgaugeError",
     "Measurement",

@@ -9,14 +9,14 @@ import pytest
 from jetgauge.diagnosis.verdict import judge
 from jetgauge.traces.logs import read_log
 from support.judging import NANO, judged
-from support.processes import REPOSITORY
+from support.processes import CAPTURES, needs_captures
 
 # From benchmarks/verdicts.py on an H100: each program's means, and the limit by Nsight Compute's counters.
 PROGRAMS = {
     row.pop("program"): row
     for row in csv.DictReader(Path(__file__).with_name("h100-programs.csv").read_text().splitlines())
 }
-ORIN_RUNS = REPOSITORY.parent / "shared" / "captures" / "orin-nano-runs"
+ORIN_RUNS = CAPTURES / "orin-nano-runs"
 
 
 def on_the_h100(name):
@@ -111,7 +111,7 @@ def test_advice_fits_the_machine_and_the_tool(figures, advice, not_advised):
     assert (advice in said, not_advised in said) == (True, False)
 
 
-@pytest.mark.skipif(not ORIN_RUNS.is_dir(), reason="there are no captures beside the checkout")
+@needs_captures
 @pytest.mark.parametrize(
     ("name", "verdict", "limits"),
     [

@@ -14,7 +14,7 @@ import pytest
 
 from jetgauge.model.metrics import METRICS
 from support import nvml
-from support.boards import BOARDS, build
+from support.boards import BOARDS, build, drm
 from support.exporter import get, serving
 from support.processes import jetgauge, require, wait_for
 
@@ -39,6 +39,11 @@ def test_promtool_finds_nothing_on_any_board_and_every_metric_is_served_somewher
             served |= linted_names(exporter)
     with serving(program=nvml.program("h100", "h100")) as exporter:
         wait_for(lambda: "gpu_activity_ratio{gpu=0,unit=sm}" in exporter.metrics())
+        served |= linted_names(exporter)
+    root = drm.machine(tmp_path, drm.radeon_rx(), {"/proc/uptime": "70.00 1.00", "/proc/50/cgroup": "a" * 64})
+    drm.open_gpu(root, 50, "game", drm.fdinfo("amdgpu", 1, drm.AMD_ADDRESS))
+    with serving("--root", root) as exporter:
+        wait_for(lambda: "process_cpu_utilization_ratio{gpu=0,process=game}" in exporter.metrics())
         served |= linted_names(exporter)
     assert served == {metric.name for metric in METRICS}
 

@@ -6,10 +6,9 @@ import pytest
 
 from jetgauge.sources.drm.clients import parse_client
 from support.boards import read
-from support.processes import REPOSITORY
+from support.processes import CAPTURES, needs_captures
 
-CAPTURES = REPOSITORY.parent / "shared" / "captures"
-pytestmark = pytest.mark.skipif(not CAPTURES.is_dir(), reason="there are no captures beside the checkout")
+pytestmark = needs_captures
 INTEGRATED = ("phoenix", "strixpoint", "vangogh", "cometlake", "tigerlake")
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from jetgauge.runs.work import MOST_DOUBT
 from jetgauge.sources.nvml.energy import EnergyCounter
+from jetgauge.sources.source import Energy
 from jetgauge.traces.energy import EnergyCurve, Stretches
 
 IDLE = 120
@@ -77,14 +78,15 @@ def test_a_counter_that_stops_or_restarts_covers_nothing_there():
 
 @pytest.mark.parametrize(("period", "most_reads"), [(0.1, 13), (0.1002, 14), (0.0998, 14), (0.02, 16)])
 @pytest.mark.parametrize("offset", [0.003, 0.051, 0.097])
-def test_a_cards_steps_are_timed_with_few_reads(period, offset, most_reads):
+def test_a_cards_steps_are_timed_with_few_reads(period, offset, most_reads, monkeypatch):
     now, reads = [100.0], []
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
 
     def millijoules():
         reads.append(now[0])
         return int((now[0] - offset) // period)  # the number of the step
 
-    counter, errors = EnergyCounter(millijoules, timed=False, clock=lambda: now[0]), []
+    counter, errors = EnergyCounter(millijoules, Energy.COUNTED), []
     while now[0] < 130:
         wait = counter.watch()
         joules, age = counter.latest()

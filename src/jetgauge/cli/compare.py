@@ -132,6 +132,7 @@ def compare(
     from jetgauge.runs.measure import Plan
     from jetgauge.sampling.choice import is_this_machine
     from jetgauge.sampling.sampler import open_sampler
+    from jetgauge.sources.source import Energy
     from jetgauge.tuning.tuner import Tuner
     from jetgauge.views import comparison as view
 
@@ -147,7 +148,7 @@ def compare(
             with ExitStack() as stack:
                 period = options.COMMAND_PERIOD_SECONDS
                 sampler = stack.enter_context(
-                    open_sampler(source, root, interval_seconds=period, demo=demo, times_energy=True)
+                    open_sampler(source, root, interval_seconds=period, demo=demo, energy=Energy.TIMED)
                 )
                 reading, tuner = sampler.latest(), None
                 index, files = (

@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from jetgauge import __version__
 from jetgauge.cli.console import prepare_streams, tell
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.version import __version__
 
 # Each is a function in the module of its name. The summaries stand here so that --help imports none.
 COMMANDS = {

@@ -66,6 +66,7 @@ def record(
     """
     from jetgauge.sampling.choice import is_this_machine
     from jetgauge.sampling.sampler import open_sampler
+    from jetgauge.sources.source import Energy
 
     if (work.counts or work.weight_bytes) and (no_count or not words):
         raise click.UsageError("--count and --model need a command's output, and so no --no-count.")
@@ -73,7 +74,7 @@ def record(
     if duration is None and not words:
         duration = _USUAL_SECONDS
     period = min(interval, options.COMMAND_PERIOD_SECONDS if words else 1.0)
-    with open_sampler(source, root, interval_seconds=period, demo=demo, times_energy=True) as sampler:
+    with open_sampler(source, root, interval_seconds=period, demo=demo, energy=Energy.TIMED) as sampler:
         # Meanwhile the sampler sees whether the GPU is busy already.
         from jetgauge.runs.child import Launch
         from jetgauge.runs.measure import Plan, measure

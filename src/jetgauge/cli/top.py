@@ -90,13 +90,17 @@ class Output(enum.Enum):
 def board(source: str, root: Path, *, demo: bool, interval_seconds: float, output: Output) -> None:
     from jetgauge.sampling.choice import is_url
     from jetgauge.sampling.sampler import open_sampler
+    from jetgauge.sources.source import Energy
     from jetgauge.views import top as terminal
     from jetgauge.views.top.board import BoardView
     from jetgauge.views.top.processes import Owners
 
     is_live = _is_live(output)
     period = interval_seconds if is_live else _ONCE_INTERVAL_SECONDS
-    with open_sampler(source, root, interval_seconds=period, demo=demo, sparing=is_live) as sampler:
+    energy = Energy.IGNORED if is_live else Energy.COUNTED
+    with open_sampler(
+        source, root, interval_seconds=period, demo=demo, sparing=is_live, energy=energy
+    ) as sampler:
         if not is_live:
             sampler.wait_for_load()
         if output is Output.JSON:

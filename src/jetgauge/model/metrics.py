@@ -5,8 +5,8 @@ from __future__ import annotations
 from operator import add, attrgetter
 from typing import Callable, Iterable, NamedTuple, Optional, Tuple
 
-from jetgauge import __version__
 from jetgauge.model.reading import ASLEEP, Process, Reading
+from jetgauge.support.version import __version__
 
 PREFIX = "jetgauge_"
 

@@ -138,10 +138,15 @@ def select_command(board: Board, name: str) -> str:
     return f"sudo nvpmodel -m {board.power_modes[name]}"
 
 
+def mode_sections(configuration: str) -> dict[str, str]:
+    """The lines of nvpmodel.conf for each mode, by its name."""
+    _, *parts = MODE_HEADER.split(configuration)  # then an id, a name and a section, in turn
+    return dict(zip(parts[1::3], parts[2::3]))
+
+
 def stated_caps(configuration: str, mode: str | None) -> dict[str, float]:
     """The hertz that nvpmodel.conf allows the clocks `GPU` and `memory` in a mode. 0 and -1 mean no cap."""
-    _, *parts = MODE_HEADER.split(configuration)  # then an id, a name and a section, in turn
-    section = dict(zip(parts[1::3], parts[2::3])).get(mode or "", "")
+    section = mode_sections(configuration).get(mode or "", "")
     return {
         "GPU" if clock == "GPU" else "memory": float(hertz) if int(hertz) > 0 else math.inf
         for clock, hertz in _CAP.findall(section)

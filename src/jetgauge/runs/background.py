@@ -26,7 +26,9 @@ from jetgauge.runs.measure import Plan, Watch, measure_idle
 from jetgauge.runs.run import Run, others_note
 from jetgauge.runs.work import Marks, Work, resolve
 from jetgauge.sampling.choice import is_this_machine
+from jetgauge.sampling.counters import Integral
 from jetgauge.sampling.sampler import Sampler, open_sampler
+from jetgauge.sources.source import Energy
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.traces.energy import EnergyCurve, Stretches
 from jetgauge.traces.recorder import Recorder, energy_counter
@@ -34,6 +36,7 @@ from jetgauge.traces.recorder import Recorder, energy_counter
 _PERIOD_SECONDS = 0.08  # between readings, so that no step of a card's counter is missed
 _ROW_SECONDS = 0.25  # at most, of the rows that phases are judged by
 _MARGIN_SECONDS = 0.5  # before and after, for the borders of the first and last phase
+_POWER_LAG_SECONDS = 1.0  # of a card's power figure, at most
 _START = "import sys; sys.path[:] = sys.argv[1:]; from jetgauge.runs.background import serve; serve()"
 
 
@@ -136,7 +139,7 @@ def serve() -> None:
     source, root, demo = request[:3]
     try:
         with open_sampler(
-            source, root, interval_seconds=_PERIOD_SECONDS, demo=demo, times_energy=True
+            source, root, interval_seconds=_PERIOD_SECONDS, demo=demo, energy=Energy.TIMED
         ) as sampler:
             answer: object = _record(sampler, request, questions, answers)
     except JetgaugeError as error:
@@ -150,12 +153,15 @@ def _record(sampler: Sampler, request: Request, questions: IO[bytes], answers: I
     plan = Plan(request.interval_seconds, None, _ROW_SECONDS)
     watch = Watch(sampler, gpu, lambda text: None, os.getppid())
     is_local = not request.demo and is_this_machine(request.source, request.root)
-    times, joules = array("d"), array("d")
+    times, joules, uncounted = array("d"), array("d"), Integral()
 
     def follow(until: float, stop: IO[bytes] | None = None) -> bool:
         """Note each step of the energy counter. True if `stop` has spoken."""
         while (left := until - time.monotonic()) > 0:
-            value, age = energy_counter(sampler.now(), gpu)
+            value, age = energy_counter(reading := sampler.now(), gpu)
+            if value is None and (watts := q.POWER.of(reading, gpu)) is not None:  # as on AMD's cards
+                uncounted.add(watts, time.monotonic())
+                value = uncounted.total
             moment = time.monotonic() - (age or 0)
             if value is not None and (not joules or (value != joules[-1] and moment > times[-1])):
                 times.append(moment)
@@ -180,6 +186,7 @@ def _record(sampler: Sampler, request: Request, questions: IO[bytes], answers: I
     if recorder.seconds >= plan.longest_seconds:
         trace.notes.append(f"Only the first {plan.longest_seconds / 3600:.0f} hours are recorded.")
     lag = max((rail.lag_seconds or 0 for rail in sampler.latest().rails.values()), default=0)
+    lag = _POWER_LAG_SECONDS if uncounted.total else lag
     # The first value was there before we looked, so its moment is not known.
     curve = EnergyCurve(np.array(times[1:]) - recorder.began, np.array(joules[1:]), lag)
     return _Recording(recorder.began, recorder.seconds, trace, recorder.shortest_rows(), curve, idle_watts)

@@ -11,7 +11,6 @@ from typing import Callable, Iterator
 
 import msgspec
 
-from jetgauge import __version__
 from jetgauge.diagnosis.doctor import (
     Access,
     Check,
@@ -33,6 +32,7 @@ from jetgauge.sources.tree import open_tree
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import joined, printable
 from jetgauge.support.units import MEGAHERTZ, scaled
+from jetgauge.support.version import __version__
 
 _SETTING = re.compile(r"""^[ \t]*(?:export[ \t]+)?JETPACK[ \t]*[=:][ \t]*["']?([^\s"'#]*)""", re.MULTILINE)
 

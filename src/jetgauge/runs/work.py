@@ -126,9 +126,10 @@ def _verdict(stretches: Stretches, rows: Trace) -> Tuple[Verdict, Optional[Cause
     own = (
         stretches.seconds_until(rows.ends) - stretches.seconds_until(rows.times) >= _WHOLE_ROW * rows.lengths
     )
+    own &= np.r_[False, own[:-1]]  # a burst's first row still shows some of what came before
     burst = np.cumsum(~own | rows.follows_gap)
-    # Rows do not begin where a stretch does, so one row's worth of it is lost.
-    lasts = np.bincount(burst, rows.lengths * own)[burst] + (rows.step_seconds or 0)
+    # Rows do not begin where a stretch does, so two rows' worth of it is lost.
+    lasts = np.bincount(burst, rows.lengths * own)[burst] + 2 * (rows.step_seconds or 0)
     is_lagging = q.MEMORY_BANDWIDTH in rows.series
     for least in (_MEMORY_JUDGED_FROM_SECONDS,) * is_lagging + (_JUDGED_FROM_SECONDS,):
         kept = own & (lasts >= least)

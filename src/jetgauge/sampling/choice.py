@@ -14,7 +14,7 @@ from jetgauge.sources.kernel import KernelSource
 from jetgauge.sources.kernel.gpu import CLIENTS, THOR, find_soc
 from jetgauge.sources.kernel.identity import SIMULATED_MARK, read_compatible
 from jetgauge.sources.processes import UPTIME, read_uptime
-from jetgauge.sources.source import Source, SourceAbsentError
+from jetgauge.sources.source import Energy, Source, SourceAbsentError
 from jetgauge.sources.tree import Tree, open_tree
 from jetgauge.support.errors import JetgaugeError
 
@@ -54,7 +54,7 @@ def require_this_machine(source: str, root: Path) -> None:
 
 
 def choose_feeds(
-    source: str, root: Path, interval_seconds: float, *, use_exporter: bool, times_energy: bool = False
+    source: str, root: Path, interval_seconds: float, *, use_exporter: bool, energy: Energy = Energy.COUNTED
 ) -> list[Feed]:
     if is_url(source):
         return [Feed("exporter", _remote(source))]
@@ -64,15 +64,15 @@ def choose_feeds(
             f"{source!r} is not a source. Use {', '.join(_NAMES)}, or an exporter's URL such as http://jetson:9810."
         )
     if name == "auto":
-        return _every_source(root, use_exporter=use_exporter, times_energy=times_energy)
+        return _every_source(root, use_exporter=use_exporter, energy=energy)
     if name in ("kernel", "drm"):
         return [Feed(name, KernelSource(root) if name == "kernel" else _drm(root, None))]
     if not root.is_dir():
         raise JetgaugeError(f"A capture such as {root} holds kernel files only. Leave out --source {name}.")
-    return [Feed(name, _jtop(root, interval_seconds) if name == "jtop" else _nvml(root, times_energy))]
+    return [Feed(name, _jtop(root, interval_seconds) if name == "jtop" else _nvml(root, energy))]
 
 
-def _every_source(root: Path, *, use_exporter: bool, times_energy: bool) -> list[Feed]:
+def _every_source(root: Path, *, use_exporter: bool, energy: Energy) -> list[Feed]:
     with closing(open_tree(root)) as tree:
         soc, compatible = find_soc(tree), read_compatible(tree)
         reads_all_that_jtop_does = soc and soc < THOR and tree.text(CLIENTS)  # which takes root
@@ -90,7 +90,7 @@ def _every_source(root: Path, *, use_exporter: bool, times_energy: bool) -> list
     kernel = _Only(KernelSource(root), quiet=True) if has_cards else KernelSource(root)
     feeds, nvml = [Feed("kernel", kernel, optional=has_cards)], None
     if root.is_dir() and (not soc or soc >= THOR):  # on earlier Jetsons NVML reports success, with zeros
-        feeds.append(nvml := Feed("nvml", _Only(_nvml(root, times_energy), is_this_gpu), optional=True))
+        feeds.append(nvml := Feed("nvml", _Only(_nvml(root, energy), is_this_gpu), optional=True))
     if not soc:
         feeds.append(Feed("drm", _drm(root, nvml), optional=True))
     # A client wakes the service, which then starts programs and takes a lock of CUDA's every second.
@@ -138,10 +138,10 @@ def _jtop(root: Path, interval_seconds: float) -> Source:
     return JtopSource(root, interval_seconds)
 
 
-def _nvml(root: Path, times_energy: bool) -> Source:
+def _nvml(root: Path, energy: Energy) -> Source:
     from jetgauge.sources.nvml import NvmlSource
 
-    return NvmlSource(root, times_energy=times_energy)
+    return NvmlSource(root, energy=energy)
 
 
 def _has_cards(tree: Tree) -> bool:

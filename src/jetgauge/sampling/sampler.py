@@ -19,6 +19,7 @@ from jetgauge.model.reading import Gpu, Process, Rail, Reading, SourceHealth
 from jetgauge.sampling.choice import choose_feeds, is_url
 from jetgauge.sampling.counters import Integral, LoadCounter
 from jetgauge.sampling.feed import Feed
+from jetgauge.sources.source import Energy
 from jetgauge.support.errors import JetgaugeError
 
 _MAX_PERIOD_SECONDS = 1.0  # energy and expiry need this pace, however rarely anyone looks
@@ -37,7 +38,7 @@ def open_sampler(
     demo: bool = False,
     use_exporter: bool = True,
     keep_trying: bool = False,
-    times_energy: bool = False,
+    energy: Energy = Energy.COUNTED,
     sparing: bool = False,
     log: Callable[[str], None] | None = None,
 ) -> Iterator[Sampler]:
@@ -45,8 +46,8 @@ def open_sampler(
 
     If no source works, that is an error, unless `keep_trying` is set. With `use_exporter`, `auto` borrows
     what needs root from the exporter on this board. `log` is told when a source fails or recovers.
-    `times_energy` spends some CPU on knowing a card's energy to a hundredth of a second. `sparing` is for
-    what runs all day: it takes a sixth of the samples of a Jetson's load, so a single second is less exact.
+    `sparing` is for what runs all day: it takes a sixth of the samples of a Jetson's load, so a single second
+    is less exact.
     """
     period_seconds = min(interval_seconds, _MAX_PERIOD_SECONDS)
     with ExitStack() as stack:
@@ -58,9 +59,7 @@ def open_sampler(
             from jetgauge.sources.simulated import simulated_board
 
             source, root = "kernel", stack.enter_context(simulated_board())
-        feeds = choose_feeds(
-            source, root, period_seconds, use_exporter=use_exporter, times_energy=times_energy
-        )
+        feeds = choose_feeds(source, root, period_seconds, use_exporter=use_exporter, energy=energy)
         sampler = Sampler(feeds, period_seconds, counts=not is_url(source), sparing=sparing, log=log)
         stack.callback(sampler.close)
         sampler.wait_for_first_reading(hurry=keep_trying)

@@ -11,7 +11,6 @@ from statistics import fmean
 
 import msgspec
 
-from jetgauge import __version__
 from jetgauge.model.modules import MODE_HEADER
 from jetgauge.model.reading import GLANCE_SECONDS
 from jetgauge.sources.drm import DrmReader
@@ -26,6 +25,7 @@ from jetgauge.sources.source import OVERLAPPING
 from jetgauge.sources.tree import FORMAT, MAX_CAPTURE_BYTES, VERSION, Capture, Tree, open_tree
 from jetgauge.sources.watchdog import WatchedTree
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.version import __version__
 
 _OF_A_PROCESS = re.compile(r"/proc/(\d+)/(\w+)")
 _TIMES = re.compile(rf"{UPTIME}|/proc/\d+/stat")  # when the board and its programs were started

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from abc import ABC, abstractmethod
 from typing import Mapping
 
@@ -11,6 +12,14 @@ from jetgauge.support.errors import JetgaugeError
 OVERLAPPING = 0.75  # of the time that a sample of the load covers: samples this far apart miss nothing
 SLOW_SECONDS = 1.9  # between reads of what is costly: every other reading, at the usual pace
 REDISCOVER_SECONDS = 6.0
+
+
+class Energy(enum.Enum):
+    """How much is spent on an NVIDIA card's energy counter, which costs more to read than all the rest."""
+
+    IGNORED = enum.auto()
+    COUNTED = enum.auto()
+    TIMED = enum.auto()  # the moment of each step is known within 5 ms
 
 
 class SourceError(JetgaugeError):

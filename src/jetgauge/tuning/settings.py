@@ -6,18 +6,17 @@ from typing import Collection, Dict, List, NamedTuple, Optional, Sequence, Tuple
 import msgspec
 
 from jetgauge.diagnosis.sensitivity import CPU_CLOCK, GPU_CLOCK, MEMORY_CLOCK
-from jetgauge.model.modules import MODE_HEADER, module_named, stated_caps
+from jetgauge.model.modules import mode_sections, module_named, stated_caps
 from jetgauge.model.reading import Reading, is_capped
 from jetgauge.sources.kernel.gpu import find_gpu
-from jetgauge.sources.kernel.identity import NVPMODEL_CONF
-from jetgauge.sources.kernel.memory import _BPMP, _BWMGR, _CAP_FILES
+from jetgauge.sources.kernel.identity import MODE_STATUS, NVPMODEL_CONF
+from jetgauge.sources.kernel.memory import BPMP, BWMGR, CAP_FILES
 from jetgauge.sources.kernel.subsystem import clock_steps
 from jetgauge.sources.simulated.layout import mode_files
 from jetgauge.sources.tree import Tree
 from jetgauge.support.errors import JetgaugeError
 
 POWER_MODE = "power-mode"
-MODE_STATUS = "/var/lib/nvpmodel/status"
 _SHARES = (0.8, 0.6, 0.4)  # of the ceiling in force
 _LOWEST_MEMORY_HERTZ = 600e6  # a slower memory can stall a board that is under load
 _MASK = re.compile(r"^[ \t]*\w+[ \t]+(\w+_PG_MASK)[ \t]+(\S+)", re.MULTILINE)
@@ -95,8 +94,8 @@ def vary_modes(tree: Tree, reading: Reading, wanted: Sequence[str]) -> Experimen
         raise JetgaugeError(
             f"There is no power mode {unknown[0]!r}.", f"Choose from: {', '.join(board.power_modes)}."
         )
-    _, *parts = MODE_HEADER.split(tree.text(NVPMODEL_CONF) or "")  # then an id, a name and a section, in turn
-    masks = {name: dict(_MASK.findall(section)) for name, section in zip(parts[1::3], parts[2::3])}
+    sections = mode_sections(tree.text(NVPMODEL_CONF) or "")
+    masks = {name: dict(_MASK.findall(section)) for name, section in sections.items()}
     names = list(dict.fromkeys(by_capitals[name.upper()] for name in wanted or board.power_modes))
     left_out = [name for name in names if masks[name] != masks[board.power_mode]]
     notes = [f"Left out, since a change to them needs a reboot: {', '.join(left_out)}."] * bool(left_out)
@@ -155,7 +154,7 @@ def _megahertz(hertz: float) -> float:
 def _ceilings(tree: Tree, reading: Reading) -> Dict[str, List[_Ceiling]]:
     """A throttled or pinned board shows other values in these files than were written to them."""
     require_cool(reading)
-    if reading.board.clocks_pinned or tree.text(f"{_BPMP}/clk/emc/mrq_rate_locked") == "1":
+    if reading.board.clocks_pinned or tree.text(f"{BPMP}/clk/emc/mrq_rate_locked") == "1":
         raise JetgaugeError("The clocks are pinned, and jetgauge changes only their ceilings.", _UNPIN)
     gpu = find_gpu(tree)
     return {
@@ -188,10 +187,10 @@ def _of_devfreq(tree: Tree, folder: str, lowest: float = 0) -> List[_Ceiling]:
 
 def _of_memory(tree: Tree, reading: Reading) -> List[_Ceiling]:
     """A cap between two steps is rounded up without a word, so only known steps will do."""
-    path = next((path for path in _CAP_FILES if tree.text(path)), None)
+    path = next((path for path in CAP_FILES if tree.text(path)), None)
     if not path:
-        return _of_devfreq(tree, _BWMGR, _LOWEST_MEMORY_HERTZ)
-    steps = _kilohertz(tree, f"{_BPMP}/emc/possible_rates") or clock_steps(tree, _BWMGR)
+        return _of_devfreq(tree, BWMGR, _LOWEST_MEMORY_HERTZ)
+    steps = _kilohertz(tree, f"{BPMP}/emc/possible_rates") or clock_steps(tree, BWMGR)
     if not steps and (module := module_named(reading.board.module)):
         configuration = tree.text(NVPMODEL_CONF) or ""
         caps = (stated_caps(configuration, mode).get("memory", 0) for mode in reading.board.power_modes)

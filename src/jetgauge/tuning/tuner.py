@@ -18,10 +18,11 @@ from typing import Callable, Optional
 
 import msgspec
 
+from jetgauge.sources.kernel.identity import MODE_STATUS
 from jetgauge.sources.kernel.subsystem import DEVFREQ
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.files import try_lock
-from jetgauge.tuning.settings import MODE_STATUS, Setting
+from jetgauge.tuning.settings import Setting
 
 # A reboot resets the ceilings and empties /run. It keeps the power mode.
 _JOURNALS = {False: "/run/jetgauge-restore.json", True: "/var/lib/jetgauge-restore.json"}

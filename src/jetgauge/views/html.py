@@ -6,10 +6,10 @@ from base64 import b64encode
 from html import escape as _escape
 from typing import Iterable, Sequence
 
-from jetgauge import __version__
 from jetgauge.runs.run import Run
 from jetgauge.support.text import printable
 from jetgauge.support.times import show_moment
+from jetgauge.support.version import __version__
 from jetgauge.views import text as words
 from jetgauge.views.data import csv_header, csv_rows
 from jetgauge.views.plots import plot_comparison, plot_details, png

@@ -9,10 +9,9 @@ from jetgauge.diagnosis.verdict import judge
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.traces.logs import read_log
 from support.logs import trace_of
-from support.processes import REPOSITORY
+from support.processes import CAPTURES, needs_captures
 
-CAPTURES = REPOSITORY.parent / "shared" / "captures"
-pytestmark = pytest.mark.skipif(not CAPTURES.is_dir(), reason="there are no captures beside the checkout")
+pytestmark = needs_captures
 
 
 @pytest.mark.parametrize(

@@ -322,10 +322,8 @@ def test_a_models_name_does_not_tell_gpus_apart(tmp_path):
     ids=["gr3d", "emc", "cores", "milliwatts", "zero", "no sign", "signs of both"],
 )
 def test_watts_are_not_assumed_of_what_may_be_a_jetsons_rail(tmp_path, text):
-    trace = trace_of(tmp_path, text)
-    assert (q.POWER in trace.series, trace[q.GPU_UTILIZATION][0]) == (False, 0.09)
-    assert re.search("Not read: .*'power'", trace.notes[0])
-    assert re.search("left out.*unsure.*`--column power=W` or `--column power=mW`", trace.notes[1])
+    with pytest.raises(JetgaugeError, match=r"unsure.*`--column power=W` or `--column power=mW`"):
+        trace_of(tmp_path, text)
     assert trace_of(tmp_path, text, columns=[("power", "mW")])[q.POWER][0] == pytest.approx(0.153)
     assert trace_of(tmp_path, text.replace(",153", ",7400"))[q.POWER][0] == pytest.approx(7.4)
 
@@ -339,8 +337,8 @@ def test_a_cards_other_columns_show_that_its_power_is_in_watts(tmp_path, names, 
 
 
 def test_an_empty_memory_size_shows_no_unit(tmp_path):
-    trace = trace_of(tmp_path, own("gpu_util,memory_used,memory_total", "9,12,"))
-    assert (list(trace.series), "--column memory_used=GiB" in trace.notes[1]) == ([q.GPU_UTILIZATION], True)
+    with pytest.raises(JetgaugeError, match="--column memory_used=GiB"):
+        trace_of(tmp_path, own("gpu_util,memory_used,memory_total", "9,12,"))
 
 
 def test_beside_a_cpus_figures_a_plain_name_may_be_the_hosts(tmp_path):

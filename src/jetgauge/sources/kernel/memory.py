@@ -23,22 +23,22 @@ _FREE_BLOCKS = re.compile(r"zone +\S+((?: +\d{1,12}){1,20}) *$", re.MULTILINE)
 _PAGE_BYTES: int = os.sysconf("SC_PAGE_SIZE")
 
 _DEBUG = "/sys/kernel/debug"
-_BPMP = f"{_DEBUG}/bpmp/debug"
-_BWMGR = f"{DEVFREQ}/bwmgr"  # Thor, and Orin from JetPack 7.2
+BPMP = f"{_DEBUG}/bpmp/debug"
+BWMGR = f"{DEVFREQ}/bwmgr"  # Thor, and Orin from JetPack 7.2
 # The clock, its floor and its top: from TX2 on, and on Nano.
 _CLOCK_FILES = (
-    (f"{_BPMP}/clk/emc/rate", f"{_BPMP}/clk/emc/min_rate", f"{_BPMP}/clk/emc/max_rate"),
+    (f"{BPMP}/clk/emc/rate", f"{BPMP}/clk/emc/min_rate", f"{BPMP}/clk/emc/max_rate"),
     (
         f"{_DEBUG}/clk/override.emc/clk_rate",
         f"{_DEBUG}/tegra_bwmgr/emc_min_rate",
         f"{_DEBUG}/tegra_bwmgr/emc_max_rate",
     ),
 )
-_CAP_FILES = ("/sys/kernel/nvpmodel_clk_cap/emc", "/sys/kernel/nvpmodel_emc_cap/emc_iso_cap")
+CAP_FILES = ("/sys/kernel/nvpmodel_clk_cap/emc", "/sys/kernel/nvpmodel_emc_cap/emc_iso_cap")
 # Each file counts busy cycles over so many seconds. The first two are in kHz.
 _ACTIVITY_FILES = {"/sys/kernel/actmon_avg_activity/mc_all": 0.001, f"{_DEBUG}/cactmon/mc_all": 0.001}
 # From Orin on. The period is inferred from owners' measurements of known traffic, on both Orin and Thor.
-_LATER_ACTIVITY_FILES = {**_ACTIVITY_FILES, f"{_BPMP}/actmon/mc_all_avg_activity": 0.020}
+_LATER_ACTIVITY_FILES = {**_ACTIVITY_FILES, f"{BPMP}/actmon/mc_all_avg_activity": 0.020}
 _MAX_CREDIBLE_RATIO = 1.05  # the average lags, and so overshoots while the clock steps down
 
 
@@ -82,8 +82,8 @@ class MemoryController(Subsystem):
         self._min_hertz = self._hertz(files[1]) if files else None
         self._top_hertz = self._hertz(files[2]) if files else None
         if self._has_devfreq:
-            self._top_hertz = max(clock_steps(tree, _BWMGR), default=self._top_hertz)
-        self._cap_file = next((path for path in _CAP_FILES if tree.text(path)), None)
+            self._top_hertz = max(clock_steps(tree, BWMGR), default=self._top_hertz)
+        self._cap_file = next((path for path in CAP_FILES if tree.text(path)), None)
         candidates = _LATER_ACTIVITY_FILES if (find_soc(tree) or 0) >= ORIN else _ACTIVITY_FILES
         self._activity = next((item for item in candidates.items() if tree.text(item[0])), None)
 
@@ -98,7 +98,7 @@ class MemoryController(Subsystem):
 
     def _read_clock(self) -> Clock:
         if self._has_devfreq:
-            clock = read_clock(self.tree, _BWMGR, self._top_hertz)
+            clock = read_clock(self.tree, BWMGR, self._top_hertz)
         else:
             clock = Clock(None, self._min_hertz, self._top_hertz, self._top_hertz)
         if self._rate_file:  # the firmware's word comes first, since jetson_clocks goes around devfreq

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from jetgauge.model.reading import Reading
 from jetgauge.sources.processes import ProcessTable
-from jetgauge.sources.source import Source, SourceAbsentError, SourceError
+from jetgauge.sources.source import Energy, Source, SourceAbsentError, SourceError
 from jetgauge.sources.tree import open_tree
 
 if TYPE_CHECKING:
@@ -26,9 +26,8 @@ _ORIN = "NVML lists this Jetson's GPU but has no figures for it.", "Use `--sourc
 class NvmlSource(Source):
     load_window_seconds = 1 / 6  # the shortest: it is up to 1 s on some cards
 
-    def __init__(self, root: Path, *, times_energy: bool = False) -> None:
-        """With `times_energy`, a thread notes the moment at which each step of an energy counter comes."""
-        self._times_energy = times_energy
+    def __init__(self, root: Path, *, energy: Energy = Energy.COUNTED) -> None:
+        self._energy = energy
         self._tree = open_tree(root)
         self._table = ProcessTable(self._tree)
         self._devices: list[Device] = []
@@ -96,7 +95,7 @@ class NvmlSource(Source):
         handles = {index: handle for index, handle in handles.items() if handle is not None}
         # Under the nvgpu driver, a call that does not fail may still give zeros and made-up process ids.
         self._devices = [
-            Device(index, handle, self._tree, times_energy=self._times_energy)
+            Device(index, handle, self._tree, energy=self._energy)
             for index, handle in handles.items()
             if "nvgpu" not in (ask(pynvml.nvmlDeviceGetName, handle) or "")
         ]

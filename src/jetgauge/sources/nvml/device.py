@@ -10,7 +10,7 @@ import pynvml
 
 from jetgauge.model.reading import Clock, Fan, Gpu, Process, Reading, Temperature, pci_address
 from jetgauge.sources.nvml.energy import EnergyCounter
-from jetgauge.sources.source import SLOW_SECONDS
+from jetgauge.sources.source import SLOW_SECONDS, Energy
 from jetgauge.sources.tree import Tree
 
 _THROTTLE_REASONS = {
@@ -54,16 +54,14 @@ def ask(call: Callable[..., Any], *arguments: Any) -> Any:
 
 
 class Device:
-    def __init__(self, index: str, handle: Any, tree: Tree, *, times_energy: bool = False) -> None:
+    def __init__(self, index: str, handle: Any, tree: Tree, *, energy: Energy = Energy.COUNTED) -> None:
         self.index, self._handle, self._tree = index, handle, tree
         self._sensor = ""  # until the GPU first answers
         pci = self._ask(pynvml.nvmlDeviceGetPciInfo)
         self._address = pci_address(pci.domain, pci.bus, pci.device) if pci else None
         self._activity: Activity | None = None
         self._shares = Shares(handle)
-        self._energy = EnergyCounter(
-            lambda: self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption), timed=times_energy
-        )
+        self._energy = EnergyCounter(lambda: self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption), energy)
 
     def load(self) -> float | None:
         """The busy share over the driver's own window of 1/6 to 1 s, which sampling at 10 Hz covers fully."""

@@ -6,6 +6,7 @@ import math
 import time
 from typing import Callable
 
+from jetgauge.sources.source import Energy
 from jetgauge.support.ticker import Ticker
 
 _UNTIMED_SECONDS = 0.4  # between reads: one takes 3 to 5 ms, ten times all the other calls together
@@ -17,33 +18,27 @@ _MOST_DOUBLINGS = 8
 class EnergyCounter:
     """The card's own count of joules. Unlike its power figure, a mean over a second, it does not lag.
 
-    If `timed`, a thread reads it just after each step is due. Each read that finds the step already there
+    If it is timed, a thread reads it just after each step is due. Each read that finds the step already there
     moves the next one earlier, by twice as much, until one comes too soon. That keeps the beat for little
     more than one read a step.
     """
 
-    def __init__(
-        self,
-        millijoules: Callable[[], int | None],
-        *,
-        timed: bool,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
-        self._millijoules, self._clock = millijoules, clock
+    def __init__(self, millijoules: Callable[[], int | None], care: Energy) -> None:
+        self._millijoules = (lambda: None) if care is Energy.IGNORED else millijoules
         self._read_at = -math.inf
         self._step: tuple[float, float] | None = None  # the joules, and when they were reached
         self._found_in_a_row = 0
         self._read(is_timed=False)
-        self._ticker = Ticker("energy", self.watch) if timed and self._step else None
+        self._ticker = Ticker("energy", self.watch) if care is Energy.TIMED and self._step else None
         if self._ticker:
             self._ticker.start()
 
     def latest(self) -> tuple[float | None, float | None]:
         """The joules, and their age in seconds."""
-        if not self._ticker and self._clock() - self._read_at >= _UNTIMED_SECONDS:
+        if not self._ticker and time.monotonic() - self._read_at >= _UNTIMED_SECONDS:
             self._read(is_timed=False)
         step = self._step
-        return (step[0], self._clock() - step[1]) if step else (None, None)
+        return (step[0], time.monotonic() - step[1]) if step else (None, None)
 
     def close(self) -> None:
         if self._ticker:
@@ -64,12 +59,12 @@ class EnergyCounter:
 
     def _read(self, *, is_timed: bool) -> bool:
         """Whether it has stepped. The step came between two reads, and no more than one step ago."""
-        earlier, now = self._read_at, self._clock()
+        earlier, now = self._read_at, time.monotonic()
         self._read_at, joules = now, (self._millijoules() or 0) / 1000
         if self._step and self._step[0] == joules:
             return False
         expected = now - _STEP_SECONDS / 2
         if self._step and is_timed:
             expected = self._step[1] + _STEP_SECONDS * max((now - self._step[1]) // _STEP_SECONDS, 1)
-        self._step = (joules, min(max(expected, earlier), self._clock())) if joules else None
+        self._step = (joules, min(max(expected, earlier), time.monotonic())) if joules else None
         return True

@@ -6,6 +6,7 @@ import os
 from pathlib import Path, PurePosixPath
 from typing import Dict, NamedTuple, Union
 
+from jetgauge.sources.kernel.identity import MODE_STATUS
 from jetgauge.sources.simulated.model import (
     CORES,
     CPU_KILOHERTZ,
@@ -71,7 +72,7 @@ def write_files(root: Path, files: Files) -> None:
 def mode_files(number: int = len(_MODES) - 1) -> dict[str, str]:
     """What nvpmodel would write. These are the files that others may change, and the model obeys."""
     ceilings = list(_MODES.values())[number]
-    return {**dict(zip(_CEILING_FILES, map(str, ceilings))), "/var/lib/nvpmodel/status": f"pmode:{number:04}"}
+    return {**dict(zip(_CEILING_FILES, map(str, ceilings))), MODE_STATUS: f"pmode:{number:04}"}
 
 
 def read_ceilings(root: Path, last: Ceilings) -> Ceilings:

@@ -210,11 +210,7 @@ class Table:
         try:
             column.settle(np.fmax.reduce(telling.values), doubted, self.notes)
         except JetgaugeError as doubt:
-            is_lesser = column.meaning not in (TIME, q.GPU_UTILIZATION) and self.having(q.GPU_UTILIZATION)
-            if column.unit or not is_lesser:
-                raise JetgaugeError(str(doubt), f"{column.option('')} leaves it out.") from None
-            self.columns.remove(column)
-            self.notes.append(f"A column was left out. {doubt}")
+            raise JetgaugeError(str(doubt), f"{column.option('')} leaves it out.") from None
 
 
 def is_mostly_numbers(line: str) -> bool:
