@@ -56,6 +56,25 @@ POWER = (
     f" or sum by (instance) (max by (instance, gpu) ({of('gpu_power_watts')}))"
 )
 
+# As in the alert JetgaugeHotterThanPeers, whose rules explain it.
+WATTS = f"max by (job, instance) (avg_over_time({of('board_power_watts')}[5m]))"
+PEERS = (
+    f'((count_values without () ("band", floor(2.5 * ln({WATTS})))'
+    f' or count_values without () ("band", round(2.5 * ln({WATTS})) + 0.5) or group without () ({WATTS}))'
+    f" * on (job, instance) group_left (module) {MODULES})"
+)
+PEERS_WATTS = f"({PEERS} * on (job, instance) group_left {WATTS})"
+PEERS_CELSIUS = (
+    f"({PEERS} * on (job, instance) group_left"
+    f" max by (job, instance) (avg_over_time({of('temperature_celsius')}[5m])))"
+)
+SET = "(job, module, band)"
+HOTTER = (
+    f"({PEERS_CELSIUS} - on {SET} group_left quantile by {SET} (0.5, {PEERS_CELSIUS}))"
+    f" and {PEERS_WATTS} <= on {SET} group_left 1.15 * quantile by {SET} (0.5, {PEERS_WATTS})"
+    f" and on {SET} count by {SET} {PEERS_CELSIUS} >= 3"
+)
+
 
 def _count(boards: str) -> str:
     """Zero only where there are boards: an empty data source has no count."""
@@ -77,13 +96,25 @@ def _add_counts(fleet: Dashboard) -> None:
 def _add_trouble(fleet: Dashboard) -> None:
     fleet.with_row(Row("Boards to look at"))
     hottest = Column("Temperature", f"topk(10, {each_board('max', of('temperature_celsius'))})", "celsius")
-    fleet.with_panel(listing("Hottest", BOARD, [hottest], largest_first="Temperature"))
+    fleet.with_panel(listing("Hottest", BOARD, [hottest], largest_first="Temperature", width=8))
+    steps = [(None, "text"), (8, "orange"), (15, "red")]
+    fleet.with_panel(
+        listing(
+            "Hotter than its peers",
+            BOARD,
+            [Column("By", f"topk(10, {each_board('max', HOTTER)} > 0)", "celsius", steps)],
+            largest_first="By",
+            about="Over the last 5 minutes, above the median of boards with the same module at like power.",
+            width=8,
+        )
+    )
     fleet.with_panel(
         listing(
             "Throttled in the last 5 minutes",
             {**BOARD, "reason": "Reason"},
             [Column("Share of time", each_board("max", THROTTLED, "reason"), "percentunit")],
             largest_first="Share of time",
+            width=8,
         )
     )
     fleet.with_panel(
@@ -92,10 +123,11 @@ def _add_trouble(fleet: Dashboard) -> None:
             {**BOARD, "mode": "Mode", "usual": "Usual"},
             [Column("", each_board("group", ODD_MODES, "mode", "usual"))],
             about="More than half of the job's boards with the same module are in another mode.",
+            width=12,
         )
     )
     about = "Its scrapes fail, or it was seen in this time range and not in the last 150 seconds."
-    fleet.with_panel(listing("Silent", BOARD, [Column("", SILENT)], about=about))
+    fleet.with_panel(listing("Silent", BOARD, [Column("", SILENT)], about=about, width=12))
 
 
 def _add_boards(fleet: Dashboard) -> None:

@@ -39,6 +39,38 @@ groups:
           count by (job, module, mode) (jetgauge:power_mode_by_module:info)
           > on (job, module) group_left count by (job, module) (jetgauge:power_mode_by_module:info) / 2
 
+      # Heat follows power by minutes, so both are means.
+      - record: jetgauge:hottest_celsius:avg5m
+        expr: max without (sensor) (avg_over_time(jetgauge_temperature_celsius[5m]))
+
+      # A board's power, once for each set of peers that it is in: all of its module, and those in its band of
+      # power. A band ends at 1.5 times its start. There are two staggered series of them, or an edge would part peers.
+      - record: jetgauge:power_by_peers_watts:avg5m
+        expr: |
+          (
+            count_values without () ("band", floor(2.5 * ln(avg_over_time(jetgauge_board_power_watts[5m]))))
+            or count_values without () ("band", round(2.5 * ln(avg_over_time(jetgauge_board_power_watts[5m]))) + 0.5)
+            or group without () (jetgauge_board_power_watts)
+          )
+          * ignoring (band) group_left avg_over_time(jetgauge_board_power_watts[5m])
+          * on (job, instance) group_left (module) topk by (job, instance) (1, jetgauge_board_info{module!=""})
+
+      - record: jetgauge:hottest_by_peers_celsius:avg5m
+        expr: 0 * jetgauge:power_by_peers_watts:avg5m + ignoring (band, module) group_left jetgauge:hottest_celsius:avg5m
+
+      # Above the median of at least three peers, whose median power is not much less than the board's.
+      - record: jetgauge:hotter_than_peers_celsius:max
+        expr: |
+          max without (band) (
+            (
+              jetgauge:hottest_by_peers_celsius:avg5m
+              - on (job, module, band) group_left quantile by (job, module, band) (0.5, jetgauge:hottest_by_peers_celsius:avg5m)
+            )
+            and jetgauge:power_by_peers_watts:avg5m
+              <= on (job, module, band) group_left 1.15 * quantile by (job, module, band) (0.5, jetgauge:power_by_peers_watts:avg5m)
+            and on (job, module, band) count by (job, module, band) (jetgauge:hottest_by_peers_celsius:avg5m) >= 3
+          )
+
       - alert: JetgaugeBoardDown
         expr: up{job="jetgauge"} == 0 or time() - jetgauge:last_seen:timestamp_seconds > 150
         for: 3m
@@ -65,6 +97,16 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is within 5 °C of the temperature at which it slows down."
           description: Check the fan and the airflow, or choose a lower power mode.
+
+      # `for` outlasts the cooling of a board whose work has just ended.
+      - alert: JetgaugeHotterThanPeers
+        expr: jetgauge:hotter_than_peers_celsius:max > 15
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.instance }} is {{ $value | printf "%.0f" }} °C hotter than its peers at like power.'
+          description: Check its fan, the seat of its heat sink, and the air around it.
 
       # Throttling comes and goes by the second. `for` outlasts the window, so one blip stays quiet.
       # A card at its power limit works as designed.

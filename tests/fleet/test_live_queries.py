@@ -129,6 +129,8 @@ def test_the_fleet_dashboard_names_the_boards_in_trouble(fleet):
     assert set(values(answer("Silent", 1))) == {"dead:9810"}
     assert set(values(answer("Throttled in the last 5 minutes"))) == {"troubled:9810"}
     assert values(answer("Hottest"))["troubled:9810"] == 98
+    hotter = values(answer("Hotter than its peers"))
+    assert 98 - 70 < hotter["troubled:9810"] <= 98 - 46  # the simulated board stays between those
     [odd] = answer("In an odd power mode", 1)
     assert odd["metric"] == {"instance": "troubled:9810", "mode": "15W", "usual": "MAXN_SUPER"}
     for column in panel("fleet", "Boards"):
@@ -143,7 +145,7 @@ def test_every_rule_evaluates_and_only_the_troubled_boards_alert(fleet):
         if rule["type"] == "recording":
             assert query(fleet.url, rule["name"]), rule["name"]
     alerts = {rule["name"]: alert for rule in group["rules"] for alert in rule.get("alerts", [])}
-    troubles = ["NearTripPoint", "Throttling", "OverCurrent", "PowerModeUnlikePeers"]
+    troubles = ["NearTripPoint", "Throttling", "OverCurrent", "PowerModeUnlikePeers", "HotterThanPeers"]
     assert {
         (one["metric"]["alertname"], one["metric"]["instance"]) for one in query(fleet.url, "ALERTS")
     } == {

@@ -1,6 +1,7 @@
 """`promtool test rules`, on boards that are healthy but for one fault, at several scrape intervals."""
 
 import json
+import math
 import subprocess
 
 import pytest
@@ -69,12 +70,30 @@ def with_peers(subject):
     return {"a": subject, "b": board(), "c": board()}
 
 
+def heated(*boards, module="Orin Nano 8GB", names="abcdefgh"):
+    """Each is its watts and its degrees: numbers, or functions of time."""
+    return {
+        name: {
+            **board(module=module),
+            "board_power_watts": watts if callable(watts) else steady(watts),
+            'temperature_celsius{sensor="gpu"}': degrees if callable(degrees) else steady(degrees),
+        }
+        for name, (watts, degrees) in zip(names, boards)
+    }
+
+
+def cooling(seconds):
+    """From 88 °C once its work has ended, as slowly as a large heat sink does."""
+    return 45 + 43 * math.exp(-max(seconds - 60 * FAULT_AT, 0) / 420)
+
+
 def changed(series):
     return {"a": {**board(), **series}}
 
 
 CLOCK, RPM = 'gpu_frequency_hertz{gpu="0"}', 'fan_speed_rpm{fan="fan"}'
 THROTTLED = 'thermal_throttled{device="gpu"}'
+HOT, IDLING, MODULE = changes(52, 88), [(5, 45)] * 4, {"module": "Orin Nano 8GB"}
 
 # The fleet, the minute by which it must alert, the alert, and the labels that the alert adds to the board's.
 FAULTS = {
@@ -84,6 +103,10 @@ FAULTS = {
     "stale source": (
         changed({'source_up{source="jtop"}': changes(1, 0)}), 6, "SourceStale", {"source": "jtop"}),
     "hot": (changed({'temperature_celsius{sensor="gpu"}': changes(80, 96)}), 5, "NearTripPoint", {}),
+    "hotter than its peers": (heated((20, HOT), (19, 52), (21, 53)), 16, "HotterThanPeers", MODULE),
+    "hotter than the few that work, at the edge of a band": (
+        heated((16.6, HOT), (16.3, 52), (16.2, 53), *IDLING), 16, "HotterThanPeers", MODULE),
+    "hotter at much less power": (heated((8, HOT), (20, 52), (21, 53)), 16, "HotterThanPeers", MODULE),
     "throttled, which explains its low clock": (
         changed({THROTTLED: changes(0, 1), CLOCK: changes(1020e6, 510e6)}), 6, "Throttling", {}),
     "throttled on and off": (changed({THROTTLED: lambda seconds: seconds // 60 % 2}), 6, "Throttling", {}),
@@ -106,6 +129,13 @@ HEALTHY = {
     "idle at its lowest clock, fan off": changed({
         'gpu_busy_seconds_total{gpu="0"}': steady(0), CLOCK: steady(306e6),
         'fan_pwm_ratio{fan="fan"}': changes(0.6, 0), RPM: changes(3500, 0)}),
+    "hotter because it works harder": heated((22, 75), *IDLING),
+    "hotter at a third more power": heated((20, 72), (15, 55), (15, 56)),
+    "a little hotter": heated((20, 64), (20, 52), (20, 53)),
+    "still hot from work that has ended": heated((changes(22, 5), cooling), *IDLING),
+    "hotter than boards of another module": {
+        **heated((20, 52), (20, 52), (20, 52), module="AGX Orin 64GB", names="bcd"), **heated((20, 88))},
+    "two boards have no median": heated((20, 88), (20, 52)),
     "fanless": changed({RPM: steady(0)}),
     "one failed scrape and one throttled moment": changed({"up": blip(1, 0), THROTTLED: blip(0, 1)}),
     "rebooted": changed({'overcurrent_events_total{alarm="oc1"}': changes(7, 0)}),
