@@ -6,7 +6,7 @@ import json
 import math
 import re
 from contextlib import suppress
-from typing import Dict, Iterable, Iterator, List, Mapping, Optional, Tuple, TypeVar
+from typing import Callable, Dict, Iterable, Iterator, List, Mapping, Optional, Tuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -121,8 +121,13 @@ class Prometheus:
         size: float = WINDOW_SECONDS,
         *,
         backwards: bool = False,
+        is_listed: Callable[[float, float], bool] | None = None,
     ) -> Iterator[tuple[float, float]]:
-        """Cut a time into windows, skipping long stretches in which the selector has nothing."""
+        """Cut a time into windows, skipping long stretches in which the selector has nothing.
+
+        `is_listed` tells that of a stretch, for a caller who knows it without asking the server.
+        """
+        has_series = is_listed or (lambda since, until: bool(self.series(selector, since, until)))
         count = max(1, math.ceil((end - start) / size))
 
         def edge(index: int) -> float:
@@ -130,7 +135,7 @@ class Prometheus:
 
         def occupied(first: int, stop: int) -> Iterator[tuple[float, float]]:
             listable = count > _WINDOWS_WORTH_SKIPPING and edge(stop) - edge(first) <= LISTING_SECONDS
-            if listable and not self.series(selector, edge(first), edge(stop)):
+            if listable and not has_series(edge(first), edge(stop)):
                 return
             if stop - first == 1:
                 yield edge(first), edge(stop)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import shlex
 from dataclasses import dataclass, field
-from typing import Iterable, Mapping, NamedTuple, Sequence
+from functools import lru_cache
+from typing import Callable, Iterable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
@@ -84,10 +85,16 @@ def candidates(prometheus: Prometheus, start: float, end: float) -> list[Target]
 
 def with_samples(prometheus: Prometheus, targets: Sequence[Target], start: float, end: float) -> list[Target]:
     """Those that do have samples in this time, with the pieces of a relabelled board joined."""
+
+    @lru_cache(maxsize=None)
+    def listed(since: float, until: float) -> set[object]:
+        """One listing of a stretch serves every board."""
+        return set(map(_identity, candidates(prometheus, since, until)))
+
     present: list[Target] = []
     for target in targets:
-        first = _edge_sample(prometheus, target, start, end, backwards=False)
-        last = first and _edge_sample(prometheus, target, first - 1, end, backwards=True)
+        first = _edge_sample(prometheus, target, start, end, listed, backwards=False)
+        last = first and _edge_sample(prometheus, target, start, end, listed, backwards=True)
         if first and last:
             present.append(Target(list(target.label_sets), target.gpu, first, last))
     for later in sorted(present, key=lambda target: target.first):
@@ -99,6 +106,10 @@ def with_samples(prometheus: Prometheus, targets: Sequence[Target], start: float
     return present
 
 
+def _identity(target: Target) -> object:
+    return frozenset(target.labels.items()), target.gpu
+
+
 def _continues(earlier: Target, later: Target) -> bool:
     same_address = all(earlier.labels.get(name) == later.labels.get(name) for name in ("job", "instance"))
     return (
@@ -107,10 +118,19 @@ def _continues(earlier: Target, later: Target) -> bool:
 
 
 def _edge_sample(
-    prometheus: Prometheus, target: Target, start: float, end: float, *, backwards: bool
+    prometheus: Prometheus,
+    target: Target,
+    start: float,
+    end: float,
+    listed: Callable[[float, float], set[object]],
+    *,
+    backwards: bool,
 ) -> float | None:
+    def is_listed(since: float, until: float) -> bool:
+        return _identity(target) in listed(since, until)
+
     wanted = target.selector(GPU_METRICS)
-    for window in prometheus.windows(wanted, start, end, backwards=backwards):
+    for window in prometheus.windows(wanted, start, end, backwards=backwards, is_listed=is_listed):
         times = [
             float(series.times[-1 if backwards else 0])
             for labels, series in prometheus.raw(wanted, *window)
