@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections import deque
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Sequence
+from typing import TYPE_CHECKING, Callable, Iterator, Sequence
 
 import click
 
@@ -20,8 +22,10 @@ from jetgauge.cli.options import (
 from jetgauge.support.errors import JetgaugeError
 
 if TYPE_CHECKING:
-    from jetgauge.runs.export import Request
+    from jetgauge.runs.export import Export, Request
+    from jetgauge.runs.run import Run
     from jetgauge.traces.prometheus.client import Prometheus
+    from jetgauge.views.drawers import Drawers
     from jetgauge.views.saving import Saver
 
 _STEP_SECONDS = (0.001, 86400.0)
@@ -100,31 +104,27 @@ def _export(
     as_json: bool,
 ) -> None:
     from jetgauge.runs.export import Export
-    from jetgauge.support.files import CannotWriteError, renamed
+    from jetgauge.support.files import renamed
     from jetgauge.views.data import results
+    from jetgauge.views.drawers import Drawers
     from jetgauge.views.saving import chosen_path
     from jetgauge.views.text import render_briefly
 
     written, reported, output_faults = [], [], []
     try:
-        job = Export(prometheus, request, tell)
-        for index, part in enumerate(job.parts):
-            try:
-                run = job.run(index)
-                path = chosen_path(output, simulated=run.trace.subject.simulated, several=request.each)
-                files = saver.save(run, renamed(path, job.file_tags[index]))
-            except JetgaugeError as error:
-                if len(job.parts) == 1 or isinstance(error, CannotWriteError):
-                    raise
-                tell(f"Error: {part.target.instance}: {error}")  # the other boards still get files
-                continue
-            written.append(results(run, files))
-            reported += [run] if report else []
-            try:
-                if not as_json:
-                    show(render_briefly(run, files))
-            except OSError as error:  # a closed pipe costs no files either
-                output_faults.append(error)
+        with Drawers(several=request.each) as drawers:
+            job = Export(prometheus, request, tell)
+            for index, run, plot in _drawn_runs(job, drawers):
+                with _by_itself(job, index):
+                    path = chosen_path(output, simulated=run.trace.subject.simulated, several=request.each)
+                    files = saver.save(run, renamed(path, job.file_tags[index]), plot)
+                    written.append(results(run, files))
+                    reported += [run] if report else []
+                    try:
+                        if not as_json:
+                            show(render_briefly(run, files))
+                    except OSError as error:  # a closed pipe costs no files either
+                        output_faults.append(error)
     finally:
         for warning in prometheus.warnings:
             tell(f"Prometheus warns: {warning}")
@@ -135,6 +135,31 @@ def _export(
         show_json({"files": written, "warnings": [*prometheus.warnings]})
     if len(written) < len(job.parts):
         raise JetgaugeError(f"{len(job.parts) - len(written)} of {len(job.parts)} exports failed.")
+
+
+@contextmanager
+def _by_itself(job: Export, index: int) -> Iterator[None]:
+    """Where one board of several fails, the others still get their files."""
+    from jetgauge.support.files import CannotWriteError
+
+    try:
+        yield
+    except JetgaugeError as error:
+        if len(job.parts) == 1 or isinstance(error, CannotWriteError):
+            raise
+        tell(f"Error: {job.parts[index].target.instance}: {error}")
+
+
+def _drawn_runs(job: Export, drawers: Drawers) -> Iterator[tuple[int, Run, Callable[[], bytes]]]:
+    """Each run with its plot. The next ones are fetched and drawn meanwhile."""
+    waiting: deque[tuple[int, Run, Callable[[], bytes]]] = deque()
+    for index in range(len(job.parts)):
+        with _by_itself(job, index):
+            run = job.run(index)
+            waiting.append((index, run, drawers.start(run.trace)))
+        if len(waiting) > drawers.count:
+            yield waiting.popleft()
+    yield from waiting
 
 
 def _labels(pairs: Sequence[str]) -> dict[str, str]:

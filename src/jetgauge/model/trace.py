@@ -57,6 +57,9 @@ class Event(msgspec.Struct, omit_defaults=True):
     kind: str  # such as driver-error
     text: str  # a whole sentence
     seconds: Optional[float] = None  # from the first row
+    name: Optional[str] = None  # of the cause, the fan, the process, the new power mode, or what restarted
+    count: int = 1  # of the times that it happened, where one event stands for several
+    lasted_seconds: Optional[float] = None  # of a gap, or of all the gaps that it stands for
 
 
 @dataclass

@@ -18,6 +18,7 @@ from jetgauge.model import quantities as q
 from jetgauge.model.metrics import BY_SHORT_NAME
 from jetgauge.model.quantities import Quantity
 from jetgauge.model.trace import Mask, Subject, Trace, Values, accrued, is_outage, row_spacing, without_gaps
+from jetgauge.traces import events
 from jetgauge.traces.scrapes import BUSY, OBSERVED, SNAPSHOT, Scrapes
 
 # For each metric of power, the counter of its energy and that counter's age.
@@ -26,7 +27,8 @@ _ENERGY = {
     "gpu_power_watts": ("gpu_energy_joules_total", "gpu_energy_age_seconds"),
 }
 _INFO = ("board_info", "gpu_info", "power_mode_info")
-METRICS = (*q.metrics_of(q.COLUMNS), BUSY, OBSERVED, *sum(_ENERGY.values(), ()), *_INFO, "clocks_pinned")
+_COUNTERS = (BUSY, OBSERVED, *sum(_ENERGY.values(), ()))
+METRICS = tuple(sorted({*q.metrics_of(q.COLUMNS), *_COUNTERS, *_INFO, "clocks_pinned", *events.METRICS}))
 
 JITTER = 0.05  # of a step: times this close together are the same time
 _SAMPLE_AGE_SECONDS = 1.2  # by which the counters that a scrape sees may trail it
@@ -41,6 +43,7 @@ class Rows(NamedTuple):
     series: dict[Quantity, Values]
     facts: dict[str, list[str]]  # the values of each label of the info metrics, in the order they came
     notes: list[str]
+    signals: events.Signals  # at the pace of the scrapes, whatever the step
 
 
 class _Spans(NamedTuple):
@@ -71,13 +74,14 @@ def build_rows(
     series[q.GPU_UTILIZATION], weights = _utilization(scrapes, spans)
     counted_watts = _counted_watts(scrapes, spans)
     series[q.POWER] = np.where(np.isnan(counted_watts), series[q.POWER], counted_watts)
-    events = np.diff(scrapes.quantity(q.OVERCURRENT_EVENTS), prepend=np.nan)
-    series[q.OVERCURRENT_EVENTS] = np.where(spans.follows_on & (events >= 0), events, np.nan)
+    alarms = np.diff(scrapes.quantity(q.OVERCURRENT_EVENTS), prepend=np.nan)
+    series[q.OVERCURRENT_EVENTS] = np.where(spans.follows_on & (alarms >= 0), alarms, np.nan)
     series = {quantity: values for quantity, values in series.items() if np.isfinite(values).any()}
 
     after, until = within or (start, end)
     facts = _facts(scrapes, (times > after) & (times <= until + (reach if step else 0)))
     spoken = lengths > 10 * _TICK
+    signals = _signals(scrapes, spans, series, outages, spoken & (times > after) & (times <= until))
     times, lengths, weights = times[spoken], lengths[spoken], weights[spoken]
     series = {quantity: values[spoken] for quantity, values in series.items()}
     begins, kept = times - lengths, (times > after) & (times <= until)
@@ -93,7 +97,20 @@ def build_rows(
         kept = (lengths > 10 * _TICK) & (steps.ends > after + _TICK) & (steps.ends <= until + _TICK)
     notes = [_SNAPSHOT_NOTE] * (scrapes.has(SNAPSHOT, scrapes.gpu) and not scrapes.has(OBSERVED, scrapes.gpu))
     series = {quantity: values[kept] for quantity, values in series.items()}
-    return Rows(begins[kept], lengths[kept], series, facts, notes)
+    return Rows(begins[kept], lengths[kept], series, facts, notes, signals)
+
+
+def _signals(
+    scrapes: Scrapes, spans: _Spans, series: dict[Quantity, Values], outages: Mask, kept: Mask
+) -> events.Signals:
+    begins = scrapes.times - spans.lengths
+    columns = {quantity: series[quantity][kept] for quantity in events.COLUMNS if quantity in series}
+    # What is first seen after an outage may have begun at any time in it, so it counts from its end.
+    seen_at = np.where(outages, scrapes.times, begins)
+    return {
+        **events.row_signals(begins[kept], spans.lengths[kept], columns, outages[kept]),
+        **events.scrape_signals(scrapes, seen_at, kept, spans.restarted),
+    }
 
 
 def _counters(scrapes: Scrapes) -> tuple[Values, Values, Values]:
@@ -246,20 +263,24 @@ def _facts(scrapes: Scrapes, inside: Mask) -> dict[str, list[str]]:
 
 
 def assemble(parts: Sequence[Rows], gpu: str) -> Trace:
-    """The Trace of consecutive rows."""
+    """The Trace of consecutive rows. It takes their series from them, so that none is held twice."""
+    signals = [part.signals for part in parts]
     notes = list(dict.fromkeys(note for part in parts for note in part.notes))
     subject = _subject(parts, gpu, notes)
     parts = [part for part in parts if len(part.begins)]
     if not parts:
         return Trace(np.empty(0), np.empty(0), {}, subject)
     begins, lengths = (np.concatenate(each) for each in zip(*(part[:2] for part in parts)))
+    first = float(begins[0])
+    times, lengths = _tidy(begins - first, lengths)
     series = {
-        quantity: np.concatenate([part.series.get(quantity, part.begins * np.nan) for part in parts])
+        quantity: np.concatenate([part.series.pop(quantity, part.begins * np.nan) for part in parts])
         for quantity in q.COLUMNS
         if any(np.isfinite(part.series[quantity]).any() for part in parts if quantity in part.series)
     }
-    times, lengths = _tidy(begins - begins[0], lengths)
-    return Trace(times, lengths, series, subject, float(begins[0]), notes=notes).round_as_written()
+    trace = Trace(times, lengths, series, subject, first, notes=notes)
+    trace.events = events.events_of(signals, first)
+    return trace.round_as_written()
 
 
 def _tidy(times: Values, lengths: Values) -> tuple[Values, Values]:

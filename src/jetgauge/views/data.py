@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from jetgauge.model import quantities as q
-from jetgauge.model.trace import Trace, Values
+from jetgauge.model.trace import Event, Trace, Values
 from jetgauge.runs.run import Run
 from jetgauge.runs.saved import Files
 from jetgauge.support.text import printable, readable
@@ -38,13 +38,18 @@ def results(run: Run, files: Files | None = None) -> dict[str, Any]:
         "end": start and round(start + float(trace.ends.max(initial=0)), 3),
         "step_seconds": trace.step_seconds,
         "gaps": trace.gaps,
-        "events": msgspec.to_builtins(trace.events),
+        "events": [_event(event, start) for event in trace.events],
         "gpu_frequency_percent_mean": percent and round(percent, 4),
         "clocks_pinned": subject.clocks_pinned,
         "interrupted": run.interrupted,
         "command": run.command.words if run.command else [],
         "exit_status": run.exit_status,
     }
+
+
+def _event(event: Event, start: float | None) -> dict[str, Any]:
+    time = {} if start is None or event.seconds is None else {"time": round(start + event.seconds, 3)}
+    return {**msgspec.to_builtins(event), "count": event.count, **time}
 
 
 def results_by_gpu(runs: Sequence[Run]) -> dict[str, Any]:
@@ -95,7 +100,7 @@ def comparison_results(before: Run, after: Run) -> dict[str, Any]:
 
 
 def csv_header(extra: Iterable[str] = (), *, all_columns: bool) -> str:
-    return ",".join([*(q.ALL_HEADERS if all_columns else q.LAB_HEADERS), *map(_text_cell, extra)]) + "\n"
+    return ",".join([*(q.ALL_HEADERS if all_columns else q.LAB_HEADERS), *map(text_cell, extra)]) + "\n"
 
 
 def csv_rows(trace: Trace, *, all_columns: bool) -> Iterator[str]:
@@ -111,9 +116,7 @@ def csv_rows(trace: Trace, *, all_columns: bool) -> Iterator[str]:
             if each.header in headers
         },
     }
-    texts = {
-        header: _text_cell(getattr(trace.subject, name) or "") for header, name in q.TEXT_HEADERS.items()
-    }
+    texts = {header: text_cell(getattr(trace.subject, name) or "") for header, name in q.TEXT_HEADERS.items()}
     for first in range(0, len(trace), _ROWS_AT_ONCE):
         block = slice(first, first + _ROWS_AT_ONCE)
         cells = [
@@ -136,7 +139,7 @@ def _number_cells(values: Values, form: str) -> list[str]:
     return texts
 
 
-def _text_cell(text: str) -> str:
+def text_cell(text: str) -> str:
     """Text that neither breaks the row nor runs as a spreadsheet formula."""
     text = printable(text).strip()
     if not text:

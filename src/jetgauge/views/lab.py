@@ -30,6 +30,7 @@ from jetgauge.views.text import Lines, Rows
 REPORT_NAME, REFLECTION = "GPUReport.html", Path("reflection.txt")
 _LARGEST_REFLECTION_BYTES = 2**20
 _LEAST_ROOM_BYTES = 400_000  # two plots, and the report that holds two more, take more
+_WHILE_IT_RAN = "The averages while the load ran leave out the rows in which it starts and stops."
 
 Runs = Mapping[Step, Run]
 
@@ -113,7 +114,8 @@ def report_page(outcome: Outcome, *, all_columns: bool) -> bytes:
     from jetgauge.views import html
 
     parts = [*map(html.notice, outcome.problems), html.facts(_facts(outcome.runs)), html.heading("Figures")]
-    parts += map(html.figures, _tables(outcome.runs))
+    tables = _tables(outcome.runs)
+    parts += [*map(html.figures, tables), *[html.remark(_WHILE_IT_RAN)] * (len(tables) > 1)]
     for step, run in outcome.runs.items():
         parts += html.section(run, f"{step.title}: {step.file_name}", step.file_name, all_columns)
     return html.page("GPU lab report", list(outcome.runs.values()), parts)

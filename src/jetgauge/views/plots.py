@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-import io
 import math
+import time
 import warnings
-from typing import TYPE_CHECKING, Mapping, NamedTuple, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from jetgauge.model import quantities as q
 from jetgauge.model.trace import Mask, Trace, Values, accrued
-from jetgauge.runs.run import Run
 from jetgauge.support.text import printable, say
 from jetgauge.support.times import show_moment
 from jetgauge.support.units import scaled
+from jetgauge.views.png import encode, with_text
 
 if TYPE_CHECKING:
     from jetgauge.runs.load import BenchResult
+    from jetgauge.runs.run import Run
 
 _DOTS_PER_INCH = 150
 _MOST_POINTS = 1500  # about one for each pixel across a panel
@@ -41,6 +46,8 @@ _DETAILS = (
 )
 _TIME_UNITS = ((4 * 86400, 86400, "days"), (3 * 3600, 3600, "hours"), (900, 60, "minutes"), (0, 1, "seconds"))
 
+_CLOCK_TICKS = tuple(60 * minutes for minutes in (2, 5, 10, 15, 30, 60, 120, 180, 360, 720))
+
 _LEFT, _RIGHT = 0.1, 1e4  # operations per byte
 _TERA = 1e12
 
@@ -59,26 +66,22 @@ def plot_trace(trace: Trace) -> Figure:
 def plot_comparison(before: Trace, after: Trace, names: tuple[str, str] = ("before", "after")) -> Figure:
     """Two runs on the same axes, each from its own first row."""
     runs = [
-        _Curve(before, _shorten(names[0], 36), ("darkorange", "darkorange"), "saddlebrown"),
-        _Curve(after, _shorten(names[1], 36), ("green", "blue"), "red"),
+        _Curve(before, shorten(names[0], 36), ("darkorange", "darkorange"), "saddlebrown"),
+        _Curve(after, shorten(names[1], 36), ("green", "blue"), "red"),
     ]
     platforms = " and ".join(dict.fromkeys([before.subject.platform, after.subject.platform]))
     captions = [f"{run.name}: {_caption(run.trace)}" for run in runs]
     return _figure(runs, platforms, "\n".join(captions))
 
 
-def plot_details(run: Run) -> Figure:
-    """The lab's two panels, then bandwidth, power and temperature, with each phase shaded and named."""
+def plot_details(run: Run, title: str | None = None) -> Figure:
+    """The lab's two panels, then bandwidth, power and temperature, with the phases and events marked."""
     trace = run.trace
     found = [
         (next((each for each in choice if each in trace.series), None), color) for choice, color in _DETAILS
     ]
     panels = [(quantity, color) for quantity, color in found if quantity]
-    height = 1.3 + 1.75 * (2 + len(panels))
-    figure = Figure(figsize=(10, height))
-    figure.subplots_adjust(left=0.085, right=0.98, top=1 - 0.75 / height, bottom=0.55 / height, hspace=0.36)
-    _write_caption(figure, _caption(trace), 1 - 0.08 / height)
-    every = list(figure.subplots(2 + len(panels), sharex=True))
+    figure, every = stacked_panels(2 + len(panels), title or trace.subject.platform, _caption(trace))
     curve = _Curve(trace, "", ("green", "blue"), "red")
     unit_seconds = _lab_panels(every[0], every[1], [curve], every[-1])
     for axes, (quantity, color) in zip(every[2:], panels):
@@ -99,18 +102,96 @@ def plot_details(run: Run) -> Figure:
             every[0].text(
                 (start + end) / 2, 1.25, str(phase.verdict), transform=place, ha="center", style="italic"
             )
+    _mark_events(every, trace, unit_seconds)
+    _show_the_clock(every[-1], trace, unit_seconds)
     return figure
 
 
+def stacked_panels(count: int, title: str, caption: str) -> tuple[Figure, list[Axes]]:
+    """For a report. They share their time axis."""
+    height = 1.6 + 1.75 * count
+    figure = Figure(figsize=(10, height))
+    figure.subplots_adjust(left=0.085, right=0.98, top=1 - 1.05 / height, bottom=0.55 / height, hspace=0.36)
+    figure.suptitle(shorten(title, 84), y=1 - 0.06 / height, fontsize=12, fontweight="bold", parse_math=False)
+    _write_caption(figure, caption, 1 - 0.34 / height)
+    return figure, list(figure.subplots(count, sharex=True, squeeze=False)[:, 0])
+
+
+def _mark_events(panels: Sequence[Axes], trace: Trace, unit_seconds: int) -> None:
+    """A line at each, with its number in the report's list. Those that would crowd share a label."""
+    width = panels[0].get_xlim()[1]
+    labels: list[tuple[float, list[int]]] = []
+    places = {}
+    for number, event in enumerate(trace.events, 1):
+        if event.seconds is not None:
+            place = places[number] = min(event.seconds / unit_seconds, width)
+            if not labels or place - labels[-1][0] > 0.055 * width:
+                labels.append((place, []))
+            labels[-1][1].append(number)
+    for axes in panels if places else ():
+        where = axes.get_xaxis_transform()
+        axes.vlines([*places.values()], 0, 1, "black", "dotted", transform=where, linewidth=1, zorder=5)
+    for place, numbers in labels:
+        panels[0].text(
+            place, 0.5, "-".join(map(str, sorted({numbers[0], numbers[-1]}))), fontsize=9, ha="center",
+            transform=panels[0].get_xaxis_transform(), zorder=6, bbox={"boxstyle": "round", "fc": "white"},
+        )  # fmt: skip
+
+
+def _show_the_clock(axes: Axes, trace: Trace, unit_seconds: int) -> None:
+    """For a run of hours, people know the time of day at which something happened."""
+    start, length = trace.started_at, axes.get_xlim()[1] * unit_seconds
+    if start is None or unit_seconds == 1:
+        return
+    step = next((each for each in _CLOCK_TICKS if length <= 10 * each), 86400 * math.ceil(length / 864000))
+    first = -(start + time.localtime(start).tm_gmtoff) % min(step, 86400)
+    ticks, form = np.arange(first, length, step), "%H:%M" if length <= 86400 else "%b %d\n%H:%M"
+    axes.set_xticks(
+        ticks / unit_seconds, [time.strftime(form, time.localtime(start + t + 0.5)) for t in ticks]
+    )
+    axes.set_xlabel("Time of day" if length <= 86400 else "")
+
+
 def png(figure: Figure, metadata: Mapping[str, str] | None = None) -> bytes:
-    content = io.BytesIO()
+    with _canvas(figure) as canvas:
+        canvas.draw()
+    return with_text(encode(np.asarray(canvas.buffer_rgba()), _DOTS_PER_INCH), metadata or {})
+
+
+def trace_png(trace: Trace) -> bytes:
+    """The picture of `plot_trace`. Its axes take longest to draw, and the boards of an export share them."""
+    figure = plot_trace(trace)
+    drawn = [
+        each for axes in figure.axes for each in (*axes.collections, *axes.lines, *axes.texts, axes.legend_)
+    ]
+    own: list[Artist] = [*figure.texts, *filter(None, drawn)]
+    kept = _background(
+        *((*axes.viewLim.bounds, axes.get_xlabel(), axes.get_ylabel()) for axes in figure.axes)
+    )
+    with _canvas(figure) as canvas:
+        if not kept:
+            for artist in own:
+                artist.set_animated(True)
+            canvas.draw()
+            kept.append(canvas.copy_from_bbox(figure.bbox))
+        canvas.restore_region(kept[0])
+        for artist in own:
+            artist.draw(canvas.get_renderer())
+    return encode(np.asarray(canvas.buffer_rgba()), _DOTS_PER_INCH)
+
+
+@lru_cache(maxsize=2)
+def _background(*scales: object) -> list[Any]:
+    """The place for the pixels of empty axes with these scales."""
+    return []
+
+
+@contextmanager
+def _canvas(figure: Figure) -> Iterator[Any]:
+    figure.set_dpi(_DOTS_PER_INCH)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a box in a board's name harms no figure
-        quick = {"compress_level": 3}
-        figure.savefig(
-            content, format="png", dpi=_DOTS_PER_INCH, metadata=dict(metadata or {}), pil_kwargs=quick
-        )
-    return content.getvalue()
+        yield FigureCanvasAgg(figure)
 
 
 def _figure(runs: Sequence[_Curve], platform: str, caption: str) -> Figure:
@@ -118,7 +199,7 @@ def _figure(runs: Sequence[_Curve], platform: str, caption: str) -> Figure:
     figure.subplots_adjust(left=0.07, right=0.975, top=0.89 - 0.025 * len(runs), bottom=0.075, hspace=0.24)
     upper = figure.add_subplot(2, 1, 1)
     lower = figure.add_subplot(2, 1, 2, sharex=upper)
-    title = f"GPU Performance - {_shorten(platform, 80)}"
+    title = f"GPU Performance - {shorten(platform, 80)}"
     figure.suptitle(title, y=0.975, fontsize=16, fontweight="bold", parse_math=False)
     _write_caption(figure, caption, 0.94)
     _lab_panels(upper, lower, runs, lower)
@@ -133,7 +214,7 @@ def _write_caption(figure: Figure, caption: str, top: float) -> None:
 def _lab_panels(upper: Axes, lower: Axes, runs: Sequence[_Curve], lowest: Axes) -> int:
     """Draw utilization and clock, and the time axis under the `lowest` panel. Return its unit's seconds."""
     length = max((_last_point(run.trace) for run in runs if len(run.trace)), default=0.0)
-    unit_seconds, unit = next((size, name) for least, size, name in _TIME_UNITS if length >= least)
+    unit_seconds, unit = time_unit(length)
     # Without a ceiling there is no percentage, but the clock itself is still worth seeing.
     in_megahertz = any(
         np.isnan(run.trace.frequency_percent()).all() and run.trace.mean(run.trace[q.GPU_FREQUENCY])
@@ -151,6 +232,18 @@ def _lab_panels(upper: Axes, lower: Axes, runs: Sequence[_Curve], lowest: Axes) 
     lowest.set_xlim(0, length / unit_seconds or 1)
     lowest.set_xlabel(f"Time ({unit})", fontsize=11)
     return unit_seconds
+
+
+def time_unit(length_seconds: float) -> tuple[int, str]:
+    """Its seconds, and its name."""
+    return next((size, name) for least, size, name in _TIME_UNITS if length_seconds >= least)
+
+
+def line_of(trace: Trace, values: Values) -> tuple[Values, Values]:
+    """The points of a plain line. A long trace is averaged."""
+    if len(values) <= _MOST_POINTS:
+        return _points(trace, values)[:2]
+    return _summarize(trace, values)[::2]
 
 
 def _last_point(trace: Trace) -> float:
@@ -243,10 +336,10 @@ def _caption(trace: Trace) -> str:
     )
     if trace.started_at is not None:
         parts.append(f"from {show_moment(trace.started_at)}")
-    return "  ·  ".join(_shorten(part, 50) for part in parts if part)
+    return "  ·  ".join(shorten(part, 50) for part in parts if part)
 
 
-def _shorten(text: str, most: int) -> str:
+def shorten(text: str, most: int) -> str:
     text = printable(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2) :]}"
 

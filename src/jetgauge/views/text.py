@@ -8,12 +8,13 @@ import textwrap
 from typing import TYPE_CHECKING, Callable, List, Sequence, Tuple
 
 from jetgauge.diagnosis.assessment import Assessment
+from jetgauge.loadgen.result import INTERRUPTED
 from jetgauge.model import quantities as q
 from jetgauge.model.quantities import Quantity
 from jetgauge.runs.run import Run
 from jetgauge.runs.saved import Files
 from jetgauge.support.text import joined, printable, say
-from jetgauge.support.times import show_span
+from jetgauge.support.times import show_moment, show_span
 from jetgauge.support.units import JOULES, MEGAHERTZ, PERCENT, SECONDS
 from jetgauge.views.data import changes, compared_figures
 from jetgauge.views.work import named_phase_rows, work_lines
@@ -54,7 +55,7 @@ def render(run: Run, files: Files | None = None) -> str:
         omitted = len(assessment.phases) + assessment.phases_omitted - (len(rows) - 1)
         blocks.append(table(rows) + (f"\nShorter phases not shown: {omitted}" if omitted else ""))
     blocks.append(table(named_phase_rows(run)))
-    blocks += map(paragraphs, (verdict_lines(run), note_lines(run), cost_lines(run)))
+    blocks += map(paragraphs, (failure_lines(run), verdict_lines(run), note_lines(run), cost_lines(run)))
     return "\n\n".join(filter(None, blocks)) + (f"\n{wrote(files)}" if files else "")
 
 
@@ -107,9 +108,31 @@ def brief_verdict_lines(run: Run) -> Lines:
     return [("Verdict", f"{run.verdict}. {run.assessment.reason}"), *limits]
 
 
+def failure_lines(run: Run) -> Lines:
+    """Why a load failed."""
+    failures = run.load.failures if run.load else ()
+    return [
+        ("Failed", f"{each.detail} {each.fix}".rstrip()) for each in failures if each.reason != INTERRUPTED
+    ]
+
+
 def note_lines(run: Run) -> Lines:
-    events = [("Event", event.text) for event in run.trace.events]
+    events = [("Event", say("", when, "  ") + text) for when, text in timed_events(run)]
     return events + [("Note", note) for note in run.assessment.notes]
+
+
+def timed_events(run: Run) -> Lines:
+    """By the clock where the run has one. The date and the zone are given if either changes in the run."""
+    start, events = run.trace.started_at, run.trace.events
+    if start is None:
+        return [(say("at ", SECONDS.text(event.seconds)), event.text) for event in events]
+    first, last = (show_moment(start + each).split(" ", 2) for each in (0, run.trace.ends.max(initial=0)))
+
+    def when(seconds: float) -> str:
+        moment = show_moment(start + seconds)
+        return moment.split()[1] if first[::2] == last[::2] else moment
+
+    return [("" if event.seconds is None else when(event.seconds), event.text) for event in events]
 
 
 def energy_line(run: Run) -> tuple[str, str]:

@@ -57,7 +57,8 @@ def fetch_trace(
             spacing = row_spacing(scrapes.times[slice(*np.searchsorted(scrapes.times, window))])
             parts.append(build_rows(scrapes, start, end, step if is_coarser(step, spacing) else None, window))
             kept_from = scrapes.times[scrapes.times <= window[1]][-_CARRIED_SCRAPES:].min(initial=window[1])
-            earlier = {key: each.between(kept_from - 0.5, window[1]) for key, each in samples.items()}
+            carried = {key: each.between(kept_from - 0.5, window[1]) for key, each in samples.items()}
+            earlier = {key: each for key, each in carried.items() if len(each.times)}
             count = sum(len(part.begins) for part in parts)
             _check_size(count + len(parts[-1].begins) * (len(windows) - len(parts)), end - start)
     return assemble(parts, target.gpu)
