@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Callable, Sequence
+from typing import TYPE_CHECKING, Callable, NoReturn, Sequence
 
 import click
 
@@ -12,6 +13,7 @@ from jetgauge.cli import options
 from jetgauge.cli.console import show, show_json, tell
 from jetgauge.cli.options import columns_option, duration, json_option
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.text import joined, readable, say
 
 
 def _hertz(value: object) -> float:
@@ -31,6 +33,7 @@ def _column(value: str) -> tuple[str, str]:
 
 
 if TYPE_CHECKING:
+    from jetgauge.runs.requirements import Requirement
     from jetgauge.runs.run import Run
     from jetgauge.views.saving import Saver
 
@@ -38,18 +41,19 @@ _LOG = click.Path(path_type=Path, readable=False)  # the reader says what is wro
 
 
 @click.command("analyze")
-@click.argument("files", type=_LOG, nargs=-1, required=True, metavar="FILE [FILE2]")
+@click.argument("files", type=_LOG, nargs=-1, required=True, metavar="FILE... | FOLDER")
 @json_option
 @click.option(
     "--output",
     "-o",
     metavar="PATH",
     help="One log: write it as this CSV, with its plot and JSON. Two: the PNG of the comparison "
-    "[default: logs/Comparison.png].",
+    "[default: logs/Comparison.png]. More, or a folder: the table as a CSV, or the runs as a PNG.",
 )
 @columns_option
 @options.report_option
 @options.overwrite_option
+@options.require_option
 @click.option("--gpu", metavar="INDEX", help="Only this GPU of a log with several.")
 @click.option(
     "--run",
@@ -84,6 +88,7 @@ def analyze(
     columns: str,
     report: Path | None,
     overwrite: bool,
+    required: tuple[str, ...],
     gpu: str | None,
     numbers: tuple[int, ...],
     gpu_count: int | None,
@@ -93,43 +98,43 @@ def analyze(
     header: str | None,
     platform: str | None,
 ) -> None:
-    """Give the summary and verdict of a log, or compare FILE (before) with FILE2 (after).
+    """Give the summary and verdict of a log, compare two (before and after), or make a table of more.
 
     A log is a saved run, the output of tegrastats, nvidia-smi, jtop's logger or Jetson Power GUI, or a CSV
-    of your own. `-` is standard input.
+    of your own. `-` is standard input. A folder always gives the table, with the odd runs marked.
     """
-    from jetgauge.runs.analyze import files_read, indices, only_run, read_runs
+    from jetgauge.runs.analyze import files_read, indices, is_journal, only_run, read_runs
     from jetgauge.traces.logs import Hints
     from jetgauge.views import data, text
-    from jetgauge.views.saving import Journal, Saver
+    from jetgauge.views.saving import Saver
 
     def read(path: Path, place: int = 0) -> list[Run]:
         hints = Hints(interval, max_clock, header, readings, gpu_count)
         return read_runs(path, hints, gpu, platform, numbers[place % len(numbers)] if numbers else None)
 
-    if len(numbers) > len(files):
-        raise click.UsageError("Give --run once, or once for each log.")
+    requirements = options.requirements(required)
+    is_plot = _is_png(output)
+    are_journals = len(files) > 1 and bool(output) and not is_plot and all(map(is_journal, files))
+    is_table = not are_journals and (len(files) > 2 or any(map(os.path.isdir, files)))
+    if len(numbers) > (1 if is_table else len(files)):
+        raise click.UsageError("Give --run once, or once for each of two logs.")
+    if is_table:
+        _exit(_tabulate(files, read, requirements, output, report, overwrite, as_json))
     writer = options.new_writer(overwrite, *(each for path in files for each in files_read(path)))
     saver = Saver(writer, columns == "all")
-    is_plot = bool(output and output.lower().endswith(".png"))
-    if len(files) > 1 and output and not is_plot and all(map(Journal.is_one, files)):
-        runs = _finish_each(files, read, output, Saver(options.new_writer(False, *files), saver.all_columns))
+    if output and are_journals:
+        logs = _finish_each(files, read, output, Saver(options.new_writer(False, *files), saver.all_columns))
+        runs, checked = logs[-1], [run for log in logs for run in log]
         if as_json:
             show_json(data.results_of_log(runs))
         options.write_report(writer, report, runs)
-    elif len(files) > 2:
-        raise click.UsageError("Give one log, or two to compare.")
     elif len(files) == 2:
         if output and not is_plot:
             raise click.UsageError("With two logs, --output names the plot, so it must end in .png.")
-        before, after = (only_run(read(path, place)) for place, path in enumerate(files))
-        if as_json:
-            show_json(data.comparison_results(before, after))
-        else:
-            show(text.render_comparison(before, after))
-        _save_comparison(before, after, output, report, saver)
+        before, after = checked = [only_run(read(path, place)) for place, path in enumerate(files)]
+        _compare(before, after, output, report, saver, as_json)
     else:
-        runs = read(files[0])
+        runs = checked = read(files[0])
         if as_json:
             show_json(data.results_of_log(runs))
         else:
@@ -138,6 +143,71 @@ def analyze(
         if output:
             _convert(runs, output, saver)
         options.write_report(writer, report, runs)
+    named = [(run, _name(run) if len(checked) > 1 else "") for run in checked]
+    _exit(all([options.all_hold(requirements, *each) for each in named]))  # noqa: C419 - tell of each
+
+
+def _exit(all_held: bool) -> NoReturn:
+    click.get_current_context().exit(0 if all_held else 1)
+
+
+def _name(run: Run) -> str:
+    subject = run.trace.subject
+    number = f"run {subject.run_number}" if subject.run_number else None
+    return joined(readable(run.file or ""), say("GPU ", subject.gpu), number)
+
+
+def _tabulate(
+    paths: Sequence[Path],
+    read: Callable[[Path], list[Run]],
+    requirements: Sequence[Requirement],
+    output: str | None,
+    report: Path | None,
+    overwrite: bool,
+    as_json: bool,
+) -> bool:
+    """Whether the requirements hold. They do not for a file that cannot be read."""
+    from jetgauge.runs.analyze import files_read
+    from jetgauge.runs.folder import find_files
+    from jetgauge.runs.many import Unreadable, read_table
+    from jetgauge.views.many import TableView
+
+    target = Path(output).expanduser() if output else None
+    if target and target.suffix.lower() not in (".csv", ".png"):
+        raise click.UsageError("With many runs, --output is the table as a .csv, or the runs as a .png.")
+    found = find_files(paths)
+    inputs = [path for each in found if not each.left_out for path in files_read(each.path)]
+    writer = options.new_writer(overwrite, *inputs)
+    writer.check([path for path in (target, report) if path])
+    table = read_table(found, read)
+    if not table.rows:
+        raise JetgaugeError(
+            f"There is no run or log in {', '.join(map(readable, paths))}.",
+            "In a folder, a log's name must end in .csv, .tsv, .log, .txt or .gz. Give any other by name.",
+        )
+    view = TableView(table)
+    if as_json:
+        show_json(view.json())
+    else:
+        show(view.text())
+    if not table.entries:
+        raise JetgaugeError("None of these files can be read.")
+    for path, content in ((target, view.plot if _is_png(output) else view.csv), (report, view.page)):
+        if path:
+            writer.write(path, content())
+            tell(f"Wrote {path}")
+    all_held = True
+    for row in table.rows if requirements else ():
+        if isinstance(row, Unreadable):
+            tell(f"{view.name(row)}: it cannot be read, so no requirement holds for it.")
+        all_held &= not isinstance(row, Unreadable) and options.all_hold(
+            requirements, row.run, view.name(row)
+        )
+    return all_held
+
+
+def _is_png(output: str | None) -> bool:
+    return bool(output and output.lower().endswith(".png"))
 
 
 def _convert(runs: Sequence[Run], output: str, saver: Saver) -> None:
@@ -162,9 +232,9 @@ def _convert(runs: Sequence[Run], output: str, saver: Saver) -> None:
 
 def _finish_each(
     journals: Sequence[Path], read: Callable[[Path], list[Run]], output: str, saver: Saver
-) -> list[Run]:
-    """Oldest first, so that the newest, which is returned, keeps the name and the others are moved aside."""
-    runs: list[Run] = []
+) -> list[list[Run]]:
+    """Oldest first, so that the newest keeps the name and the others are moved aside."""
+    logs = []
     for path in sorted(journals, key=lambda path: path.name.rpartition(".unfinished-")[2]):
         try:
             runs = read(path)
@@ -173,17 +243,25 @@ def _finish_each(
             continue
         tell(f"Finishing {path}")
         _convert(runs, output, saver)
-    if not runs:
+        logs.append(runs)
+    if not logs:
         raise JetgaugeError("None of these files has any rows.")
-    return runs
+    return logs
 
 
-def _save_comparison(before: Run, after: Run, output: str | None, report: Path | None, saver: Saver) -> None:
+def _compare(
+    before: Run, after: Run, output: str | None, report: Path | None, saver: Saver, as_json: bool
+) -> None:
+    from jetgauge.views.data import comparison_results
     from jetgauge.views.html import comparison_report
     from jetgauge.views.plots import plot_comparison, png
     from jetgauge.views.saving import default_folder
-    from jetgauge.views.text import compared_names
+    from jetgauge.views.text import compared_names, render_comparison
 
+    if as_json:
+        show_json(comparison_results(before, after))
+    else:
+        show(render_comparison(before, after))
     simulated = before.trace.subject.simulated or after.trace.subject.simulated
     path = Path(output).expanduser() if output else default_folder(simulated=simulated) / "Comparison.png"
     saver.writer.write(path, png(plot_comparison(before.trace, after.trace, compared_names(before, after))))

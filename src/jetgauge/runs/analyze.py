@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Sequence
 
@@ -9,7 +11,10 @@ from jetgauge.runs import saved
 from jetgauge.runs.run import Run
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import readable
+from jetgauge.traces.events import events_of_columns
 from jetgauge.traces.logs import STANDARD_INPUT, Hints, complete_ceiling, read_log
+
+_JOURNAL_NAME = re.compile(r".*\.unfinished-[\d-]+\.csv")
 
 
 def read_runs(
@@ -52,6 +57,25 @@ def files_read(path: Path) -> list[Path]:
     return list(saved.Files.beside(path)) if path.suffix.lower() == ".csv" else [path]
 
 
+def is_journal(path: Path) -> bool:
+    """The rows of a recording that is under way, or that never ended."""
+    return bool(_JOURNAL_NAME.fullmatch(path.name))
+
+
+def is_saved_run(path: Path) -> bool:
+    """Whether it claims to be a run's JSON."""
+    with suppress(OSError), path.open("rb") as file:
+        return saved.FORMAT.encode() in file.read(1000)
+    return False
+
+
+def is_edited(csv: Path) -> bool:
+    """Whether the run that is saved beside it was saved with another CSV."""
+    if csv.suffix.lower() != ".csv" or not (json := saved.Files.beside(csv).json).is_file():
+        return False
+    return is_saved_run(json) and saved.checksum(csv).encode() not in json.read_bytes()
+
+
 def _runs_in(path: Path, hints: Hints) -> list[Run]:
     is_file = path != STANDARD_INPUT and path.is_file()
     own = None
@@ -61,7 +85,10 @@ def _runs_in(path: Path, hints: Hints) -> list[Run]:
         if hints.max_clock_hertz:
             complete_ceiling(own.trace, hints.max_clock_hertz)
         return [own]
-    return [saved.with_plot_facts(trace, path) if is_file else Run(trace) for trace in read_log(path, hints)]
+    runs = [saved.with_plot_facts(trace, path) if is_file else Run(trace) for trace in read_log(path, hints)]
+    for run in runs:
+        run.trace.events = [*run.trace.events, *events_of_columns(run.trace)]
+    return runs
 
 
 def _number(run: Run) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import tempfile
 import time
@@ -19,9 +18,9 @@ from jetgauge.runs.saved import Files
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.files import CannotWriteError, Writer, renamed
 from jetgauge.views.data import csv_header, csv_rows, results
+from jetgauge.views.png import with_text
 
 DEFAULT_NAME = "GPUMetrics.csv"
-_JOURNAL_NAME = re.compile(r".*\.unfinished-[\d-]+\.csv")
 
 
 def default_folder(*, simulated: bool) -> Path:
@@ -57,17 +56,16 @@ class Saver:
     writer: Writer
     all_columns: bool = False
 
-    def save(self, run: Run, path: Path) -> Files:
-        """Write the CSV, the plot and the JSON, or none of them."""
-        from jetgauge.views.plots import plot_trace, png
-
+    def save(self, run: Run, path: Path, drawn: Callable[[], bytes] | None = None) -> Files:
+        """Write the CSV, the plot and the JSON, or none of them. `drawn` gives a plot made elsewhere."""
         files = Files.beside(path)
         with self.writer.writing(*files) as (csv, plot, json):
             _write_csv(run.trace, csv, all_columns=self.all_columns)
             checksum = saved.checksum(csv)
-            plot.write_bytes(png(plot_trace(run.trace), saved.plot_metadata(run, checksum)))
             with json.open("wb") as file:
                 file.writelines(saved.document(run, results(run, files), checksum))
+            picture = drawn() if drawn else _drawn_here(run.trace)
+            plot.write_bytes(with_text(picture, saved.plot_metadata(run, checksum)))
         return files
 
     def save_or_rescue(self, run: Run, path: Path) -> Files:
@@ -76,6 +74,12 @@ class Saver:
             return self.save(run, path)
         except JetgaugeError as error:
             raise JetgaugeError(str(error), _rescue(run.trace, path.name)) from error
+
+
+def _drawn_here(trace: Trace) -> bytes:
+    from jetgauge.views.plots import trace_png
+
+    return trace_png(trace)
 
 
 def _rescue(trace: Trace, name: str) -> str:
@@ -117,10 +121,6 @@ class Journal:
         except OSError as error:
             self.discard()
             raise CannotWriteError(final, error) from error
-
-    @staticmethod
-    def is_one(path: Path) -> bool:
-        return bool(_JOURNAL_NAME.fullmatch(path.name))
 
     def add(self, trace: Trace) -> None:
         """Append the rows that follow. After a failure nothing more is added, since a line may be cut."""
