@@ -29,6 +29,7 @@ DAY, BLOCK = 86_400, 7200
 START = 1_749_945_600  # a midnight, so that each piece fills one of Prometheus's blocks
 END = START + 10 * DAY
 MOST_SECONDS_FOR_A_DAY = 5
+MOST_SECONDS_FOR_A_CLASS = 2
 MOST_GROWTH = 10
 ZONES = ("cpu", "gpu", "soc0", "soc1", "soc2", "tj")
 CLASS_SIZE = 30
@@ -98,7 +99,7 @@ def fill(folder):
 
 
 def export(url, output, seconds, *options, end=END):
-    """The best of three runs: seconds, peak MB, and the rows written."""
+    """The best of three runs: seconds, peak MB of the largest process, and the rows written."""
     times = ["--start", str(end - seconds), "--end", str(end)]
     command = [*JETGAUGE, "export", "--prometheus", url, *times, "--json", "--output", output, *options]
     runs = []
@@ -142,6 +143,8 @@ def measure(url, folder):
     checks = [
         (f"{name}, seconds", took[name], MOST_SECONDS_FOR_A_DAY) for name in ("a day", "a day, all columns")
     ]
+    name = f"30 s of {CLASS_SIZE} boards"
+    checks.append((f"{name}, seconds", took[name], MOST_SECONDS_FOR_A_CLASS))
     for small, large in (
         ("2.4 hours", "a day"),
         ("a day", "ten days"),

@@ -82,7 +82,11 @@ def test_several_gpus_are_all_reported_and_written(folder):
     ("arguments", "status", "message"),
     [
         (["absent.csv"], 1, "Cannot read absent.csv: No such file"),
-        (["."], 1, "Is a directory"),
+        (["a.log", "b.log", "c.log"], 1, "None of these files can be read"),
+        ([".", "--output", "table.xlsx"], 2, "the table as a .csv"),
+        ([".", "--run", "1", "--run", "2"], 2, "Give --run once"),
+        ([".", "--output", "two.csv"], 1, "is an input"),
+        (["absent.csv", "--require", "secnds<5"], 2, "Did you mean one of: seconds"),
         (["two.csv", "--gpu", "7"], 1, "It has: 0, 1"),
         (["two.csv", "fast.log"], 1, "Choose one to compare with --gpu"),
         (["fast.log", "--output", "slow.log/out.csv"], 1, "Cannot write"),
@@ -189,6 +193,32 @@ def test_a_drivers_error_is_shown_and_saved(folder):
     assert "Event:   After 5 rows" in jetgauge("analyze", "lost.csv", "-o", "run.csv").stdout
     (event,) = analyzed(folder, "run.csv")["events"]
     assert error in event["text"]
+
+
+@pytest.mark.parametrize(
+    ("files", "bound", "at_fault"),
+    [
+        (["slow.log"], 500, []),
+        (["slow.log"], 600, ["gpu_clock_mhz>600 does not hold"]),
+        (["slow.log", "fast.log"], 500, []),
+        (["slow.log", "fast.log"], 600, ["slow.log"]),
+        (["slow.log", "fast.log"], 900, ["slow.log", "fast.log"]),
+        (["."], 500, []),
+        (["."], 600, ["slow.log"]),
+        (["slow.log", "fast.log", "absent.log"], 500, ["absent.log"]),
+    ],
+)
+def test_a_requirement_must_hold_for_every_run(folder, files, bound, at_fault):
+    (folder / "two.csv").unlink()
+    result = jetgauge("analyze", *files, "--require", f"gpu_clock_mhz>{bound}", "--json", cwd=folder)
+    told = [line.partition(":")[0] for line in result.stderr.splitlines() if not line.startswith("Wrote")]
+    assert (result.returncode, told) == (int(bool(at_fault)), at_fault)
+    assert json.loads(result.stdout)
+
+
+def test_a_requirement_must_hold_for_every_gpu_of_a_log(folder):
+    result = jetgauge("analyze", "two.csv", "--require", "verdict!=idle", cwd=folder)
+    assert (result.returncode, result.stderr.partition(":")[0]) == (1, "two.csv, GPU 0")
 
 
 def test_a_log_can_be_converted_again(tmp_path):

@@ -1,3 +1,5 @@
+import io
+import multiprocessing
 import resource
 import signal
 from pathlib import Path
@@ -14,7 +16,8 @@ from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.files import Writer
 from jetgauge.traces.logs import Hints
 from jetgauge.traces.resampler import METRICS
-from jetgauge.views.plots import plot_comparison, plot_details, plot_trace, png
+from jetgauge.views.drawers import Drawers
+from jetgauge.views.plots import plot_comparison, plot_details, plot_trace, png, trace_png
 from jetgauge.views.saving import Saver
 from support.histories import columns
 from support.processes import REPOSITORY
@@ -125,6 +128,32 @@ def test_one_busy_second_in_an_idle_day_is_drawn_at_its_full_height():
     panel = pixels[top:bottom]
     green_rows = np.flatnonzero((panel[..., 1] - panel[..., 0] > 40).any(axis=1))
     assert 100 * (1 - green_rows[0] / len(panel)) == pytest.approx(80, abs=1.5)
+
+
+def pixels_of(picture):
+    return np.asarray(Image.open(io.BytesIO(picture)).convert("RGB"), dtype=int)
+
+
+def test_a_plot_on_shared_axes_is_matplotlibs_own_picture_with_nothing_of_the_one_before():
+    traces = [trace_of([0.2, 0.9] * 9, name="a"), trace_of([0.7] * 18, name="b"), trace_of([0.5] * 40)]
+    traces.append(trace_of([0.5] * 40, most=np.nan))
+    with Drawers(several=True) as drawers:
+        elsewhere = [plot() for plot in [drawers.start(trace) for trace in traces]]
+    for trace, other in zip(traces, elsewhere):
+        own = io.BytesIO()
+        plot_trace(trace).savefig(own, dpi=150)
+        assert np.array_equal(pixels_of(trace_png(trace)), pixels_of(own.getvalue()))
+        assert other == trace_png(trace)
+    assert not multiprocessing.active_children()
+
+
+def test_a_drawing_process_that_is_killed_is_an_error_and_no_wait():
+    with Drawers(several=False) as drawers:
+        (process,) = multiprocessing.active_children()
+        process.kill()
+        process.join()
+        with pytest.raises(JetgaugeError, match="draws the plot has ended"):
+            drawers.start(trace_of([0.5]))()
 
 
 def test_a_missing_clock_is_said_and_one_without_a_ceiling_is_shown_in_megahertz():
