@@ -68,7 +68,8 @@ def scrape_signals(scrapes: Scrapes, begins: Values, kept: Mask, restarted: Mask
     """Of what no column holds. `begins` is the start of the time that each scrape speaks for."""
     states: dict[tuple[str, str], Values] = {}
     for (fan,), rpm in scrapes.each("fan_speed_rpm").items():
-        stalled = np.pad((rpm == 0) & (scrapes.get("fan_pwm_ratio", fan) > _DRIVEN_ABOVE), 1)
+        is_driven = scrapes.get("fan_pwm_ratio", fan) > _DRIVEN_ABOVE
+        stalled = np.concatenate([[False], is_driven & (rpm == 0), [False]])
         # One scrape alone may have caught it starting.
         standing = np.where(stalled[1:-1] & (stalled[:-2] | stalled[2:]), 1.0, _AT_REST)
         states["fan", fan] = np.where(rpm > 0, 0.0, np.where(rpm == 0, standing, np.nan))
@@ -105,8 +106,9 @@ def _presence(
 def _changes(times: Values, states: Values) -> Series:
     """An unknown state changes nothing."""
     known = np.flatnonzero(np.isfinite(states))
-    places = known[np.diff(states[known], prepend=np.nan) != 0]
-    return Series(times[places], states[places])
+    is_new = np.ones(len(known), bool)
+    is_new[1:] = states[known[1:]] != states[known[:-1]]
+    return Series(times[known[is_new]], states[known[is_new]])
 
 
 def events_of_columns(trace: Trace) -> list[Event]:
@@ -129,10 +131,12 @@ def events_of(windows: Sequence[Signals], first_row: float) -> list[Event]:
 
 def _groups(begins: Values, ends: Values, most: int) -> list[slice]:
     """Spells with short pauses between them go together. Past the `most`, only the longest pauses count."""
+    if not len(begins):
+        return []
     pauses = begins[1:] - ends[:-1]
     longest = np.argsort(-pauses.round(), kind="stable")[: most - 1]
     firsts = (np.sort(longest[pauses[longest] >= _QUIET_SECONDS]) + 1).tolist()
-    return list(map(slice, [0, *firsts], [*firsts, len(begins)])) if len(begins) else []
+    return list(map(slice, [0, *firsts], [*firsts, len(begins)]))
 
 
 def _spells(signal: Series) -> tuple[Values, Values]:
