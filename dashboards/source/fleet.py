@@ -57,22 +57,23 @@ POWER = (
 )
 
 # As in the alert JetgaugeHotterThanPeers, whose rules explain it.
-WATTS = f"max by (job, instance) (avg_over_time({of('board_power_watts')}[5m]))"
+WATTS = f"avg_over_time({of('board_power_watts')}[5m])"
+BANDS = 'count_values by (job, instance) ("band", {})'.format
 PEERS = (
-    f'((count_values without () ("band", floor(2.5 * ln({WATTS})))'
-    f' or count_values without () ("band", round(2.5 * ln({WATTS})) + 0.5) or group without () ({WATTS}))'
+    f"(({BANDS(f'floor(2.5 * ln({WATTS}))')} or {BANDS(f'round(2.5 * ln({WATTS})) + 0.5')}"
+    f" or group by (job, instance) ({of('board_power_watts')}))"
     f" * on (job, instance) group_left (module) {MODULES})"
 )
-PEERS_WATTS = f"({PEERS} * on (job, instance) group_left {WATTS})"
-PEERS_CELSIUS = (
-    f"({PEERS} * on (job, instance) group_left"
-    f" max by (job, instance) (avg_over_time({of('temperature_celsius')}[5m])))"
+# To the power of 0, since a board whose labels have just changed is counted twice.
+PEERS_WATTS, PEERS_CELSIUS = (
+    f"({PEERS} ^ 0 * on (job, instance) group_left max by (job, instance) ({each}))"
+    for each in (WATTS, f"avg_over_time({of('temperature_celsius')}[5m])")
 )
 SET = "(job, module, band)"
 HOTTER = (
     f"({PEERS_CELSIUS} - on {SET} group_left quantile by {SET} (0.5, {PEERS_CELSIUS}))"
     f" and {PEERS_WATTS} <= on {SET} group_left 1.15 * quantile by {SET} (0.5, {PEERS_WATTS})"
-    f" and on {SET} count by {SET} {PEERS_CELSIUS} >= 3"
+    f" and on {SET} count by {SET} {PEERS} >= 3"
 )
 
 
