@@ -15,7 +15,7 @@ from jetgauge.support.spread import Ratio, Spread
 from jetgauge.support.text import printable, readable
 from jetgauge.support.units import significant
 from jetgauge.views import text as words
-from jetgauge.views.data import _text_cell as text_cell
+from jetgauge.views.data import text_cell
 from jetgauge.views.text import Lines, Rows
 
 if TYPE_CHECKING:
