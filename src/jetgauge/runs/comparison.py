@@ -61,7 +61,8 @@ class Configuration:
 
     @property
     def label(self) -> str:
-        parts = [f"{name}={value}" for name, value in self.settings.items()]
+        lowered = self.variation and self.variation.lowered
+        parts = [f"{name}={value}" for name, value in self.settings.items() if lowered in (None, name)]
         return readable(" ".join(parts) or shlex.join(self.words)) + f" ({self.twins_before + 1})" * bool(
             self.twins_before
         )

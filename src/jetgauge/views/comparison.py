@@ -318,8 +318,7 @@ def _plot(comparison: Comparison) -> Figure | None:
             markerfacecolor=colour if each.can_win else "white",
         )  # fmt: skip
         if len(points) <= _MOST_LABELS or each in best:
-            lowered = each.variation and each.variation.lowered
-            label = f"{lowered}={each.settings[lowered]}" if lowered else printable(each.label)[:50]
+            label = printable(each.label)[:50]
             axes.annotate(
                 label,
                 (speed.mean, joules.mean),
