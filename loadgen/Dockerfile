@@ -34,7 +34,8 @@ RUN for name in ${CUDA_FILES}; do \
 COPY src /src/src
 RUN pip install --no-deps --force-reinstall /src
 COPY exporter/as_owner.py /opt/jetgauge/bin/
-# The power modes, where compose mounts them.
+# The power modes and the board's name, where they are mounted.
+ENV JETGAUGE_HOST_ROOT=/host
 RUN for path in /etc/nvpmodel.conf /var/lib/nvpmodel; do rm -rf "${path}" && ln -s "/host${path}" "${path}"; done
 
 # JetPack 4 mounts the host's CUDA, which container toolkits from 1.10 on do only when asked.

@@ -27,7 +27,7 @@ PHASE = '[[phase]]\nworkload = "fma"\nduration = 10\n'
 def test_every_shipped_profile_loads_and_is_bounded(name):
     profile = load_profile(name)
     assert profile.description
-    assert 0 < profile.seconds <= 60
+    assert profile.seconds == 600 if name == "accept" else 0 < profile.seconds <= 60
 
 
 def test_the_levels_and_the_lab():

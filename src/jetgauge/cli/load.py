@@ -7,7 +7,7 @@ import re
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import click
 
@@ -15,14 +15,54 @@ from jetgauge.cli import options as shared
 from jetgauge.cli.console import catching_signals, end_at_the_next, show, show_json, tell
 from jetgauge.cli.options import demo_option, duration, json_option, root_option, source_option
 from jetgauge.cli.serve import listen_address
+from jetgauge.cli.wanted import Wanted
 from jetgauge.http.address import Address
 
 if TYPE_CHECKING:
-    from jetgauge.loadgen.profile import Profile
-    from jetgauge.support.files import Writer
+    from jetgauge.loadgen.profile import Order
 
 _PARAMETERS = {"m": 1e6, "b": 1e9}
 _BYTES = {"mb": 1e6, "gb": 1e9, "mib": 2**20, "gib": 2**30}
+
+_LEAST_TIMEOUT_SECONDS = 5  # a job reports every two
+
+
+def _spare_the_cores() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or importing NumPy sets a thread spinning on each
+
+
+def _work(context: click.Context, _option: click.Parameter, is_job: bool) -> None:
+    """Be the job of another jetgauge, which says on standard input what to do."""
+    if is_job:
+        _spare_the_cores()
+        with catching_signals(end_at_the_next) as signals:
+            from jetgauge.runs.job import work
+
+            work(sys.stdin.fileno(), sys.stdout.buffer, signals.stop)
+        context.exit()
+
+
+def _gpus(value: object) -> list[str]:
+    wanted = str(value).lower().replace(",", " ").split()
+    if not wanted or ("all" in wanted and len(wanted) > 1):
+        raise click.BadParameter("Give an index, a list such as 0,2, or all.")
+    return wanted
+
+
+def _ambient(value: object) -> float:
+    found = re.fullmatch(r"\s*([+-]?\d{1,3}(?:\.\d+)?)\s*°?\s*c?\s*", str(value).lower())
+    if not found or not -60 <= float(found[1]) <= 100:
+        raise click.BadParameter("Give degrees Celsius, from -60 to 100, such as 23.5.")
+    return float(found[1])
+
+
+_NEEDS = {"--detach": "--container", "--wait-for-scrape": "--listen", "--resume": "--hosts"}
+_EXCLUDES = {
+    "--hosts": ("--root", "--listen", "--detach", "several GPUs"),
+    "--container": ("--root",),
+    "--detach": ("--output", "--report"),
+    "--listen": ("several GPUs",),
+}
 
 
 @click.command("load")
@@ -38,6 +78,26 @@ _BYTES = {"mb": 1e6, "gb": 1e9, "mib": 2**20, "gib": 2**30}
 @click.option(
     "--print", "print_only", is_flag=True, help="Check the profile and print its TOML; run nothing."
 )
+@click.option("--gpu", "gpus", type=_gpus, metavar="all|0,2", help="Load this GPU, or all of these at once.")
+@click.option(
+    "--ambient", type=_ambient, metavar="CELSIUS", help="The room's temperature, to rate the cooling."
+)
+@click.option(
+    "--hosts",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Run it as a Docker job on every board in this file at once, over ssh.",
+)
+@click.option(
+    "--resume", is_flag=True, help="With --hosts: skip the boards that have a result in the folder."
+)
+@click.option(
+    "--timeout",
+    type=duration,
+    default="30s",
+    show_default=True,
+    metavar="DURATION",
+    help="Give up on one of several boards or GPUs that makes no progress for this long.",
+)
 @click.option("--container", is_flag=True, help="Run it as a Docker job.")
 @click.option("--detach", is_flag=True, help="With --container: return at once, and print the job's name.")
 @click.option(
@@ -49,9 +109,16 @@ _BYTES = {"mb": 1e6, "gb": 1e9, "mib": 2**20, "gib": 2**30}
     metavar="DURATION",
     help="With --listen: start after the first scrape, or after this long.",
 )
-@click.option("--output", "-o", metavar="PATH", help="Save the run as this CSV, with its plot and JSON.")
+@click.option(
+    "--output",
+    "-o",
+    metavar="PATH",
+    help="Save the run as this CSV, with its plot and JSON; or several runs in this folder.",
+)
+@click.option("--as-job", is_flag=True, hidden=True, is_eager=True, expose_value=False, callback=_work)
 @shared.columns_option
 @shared.report_option
+@shared.require_option
 @shared.overwrite_option
 @json_option
 @demo_option
@@ -62,6 +129,11 @@ def load(
     seconds: float | None,
     list_all: bool,
     print_only: bool,
+    gpus: list[str] | None,
+    ambient: float | None,
+    hosts: Path | None,
+    resume: bool,
+    timeout: float,
     container: bool,
     detach: bool,
     listen: Address | None,
@@ -69,6 +141,7 @@ def load(
     output: str | None,
     columns: str,
     report: Path | None,
+    required: tuple[str, ...],
     overwrite: bool,
     as_json: bool,
     demo: bool,
@@ -77,10 +150,11 @@ def load(
 ) -> None:
     """Load the GPU as PROFILE says, verify every result, and report the rates.
 
-    PROFILE is a built-in such as low, medium, high or burn, a workload's name, a TOML file, or - for
+    PROFILE is a built-in such as low, medium, high, burn or accept, a workload's name, a TOML file, or - for
     standard input. The exit status is 1 after wrong results, a missed target or an early stop.
     """
-    from jetgauge.loadgen.profile import is_built_in, parse_profile, read_profile
+    _spare_the_cores()
+    from jetgauge.loadgen.profile import Order, is_built_in, read_profile
     from jetgauge.sampling.choice import require_this_machine
 
     if list_all:
@@ -88,73 +162,80 @@ def load(
         return
     if name is None:
         raise click.UsageError("Name a profile, such as `jetgauge load medium`. --list shows them all.")
-    if detach and not container:
-        raise click.UsageError("--detach needs --container.")
-    if wait_for_scrape and not listen:
-        raise click.UsageError("--wait-for-scrape needs --listen.")
-    if container and (name == "-" or root != Path("/") or output or report):
-        raise click.UsageError(
-            "--container takes a built-in profile or a file, and no --root, --output or --report."
-        )
+    are_several = bool(gpus and (len(gpus) > 1 or gpus == ["all"]))
+    _check_usage({
+        "--hosts": hosts, "--resume": resume, "--container": container, "--detach": detach,
+        "--listen": listen, "--wait-for-scrape": wait_for_scrape, "--output": output, "--report": report,
+        "--root": root != Path("/"), "several GPUs": are_several,
+    })  # fmt: skip
+    is_plain_job = container and not (hosts or output or report)
+    if is_plain_job and name == "-":
+        raise click.UsageError("--container takes a built-in profile or a file.")
+    if container and not is_plain_job and (listen or are_several):
+        raise click.UsageError("With --output or --report, --container takes one GPU, and no --listen.")
+    if timeout < _LEAST_TIMEOUT_SECONDS:
+        raise click.BadParameter(f"It must be {_LEAST_TIMEOUT_SECONDS}s or more.", param_hint="--timeout")
+    requirements = shared.requirements(required, counted=())
     require_this_machine(source, root)
 
-    origin, text = read_profile(name)
-    profile = parse_profile(text, origin)
-    if seconds:
-        profile = profile.lasting(seconds)
+    gpu = gpus[0] if gpus and not are_several else None
+    order = Order(*read_profile(name), seconds, ambient, demo, source, str(root.absolute()), gpu)
+    order.profile()  # a fault in it shows before anything starts
+    file = None if is_built_in(name) else Path(name)
     if print_only:
-        click.echo(text, nl=False)
-    elif container:
+        click.echo(order.text, nl=False)
+    elif is_plain_job:
         from jetgauge.cli.jobs import run_in_container
 
-        given = {"duration": seconds, "listen": listen, "wait-for-scrape": wait_for_scrape}
-        options = [word for flag, value in given.items() if value for word in (f"--{flag}", str(value))]
+        given: dict[str, object] = {"duration": seconds, "listen": listen, "wait-for-scrape": wait_for_scrape}
+        given.update(ambient=ambient, gpu=gpus and ",".join(gpus))
+        options = [f"--{flag}={value}" for flag, value in given.items() if value is not None]
+        options += [f"--require={each}" for each in required]
         options += ["--json"] * as_json + ["--source", source] * (source != "auto")
-        sys.exit(
-            run_in_container(origin if is_built_in(name) else Path(name), options, demo=demo, detach=detach)
-        )
+        sys.exit(run_in_container(file or order.origin, options, demo=demo, detach=detach))
     else:
-        files = _Outputs(
-            output, columns, report, shared.new_writer(overwrite, None if is_built_in(name) else Path(name))
+        wanted = Wanted(
+            output, columns, report, shared.new_writer(overwrite, file, hosts), as_json, requirements
         )
-        sys.exit(_run_here(profile, listen, wait_for_scrape, files, as_json, demo, source, root))
+        if not (hosts or container or are_several):
+            sys.exit(_run_here(order, listen, wait_for_scrape, wanted))
+        sys.exit(_run_elsewhere(order, hosts, gpus if are_several else None, wanted, timeout, resume=resume))
 
 
-class _Outputs(NamedTuple):
-    output: str | None
-    columns: str
-    report: Path | None
-    writer: Writer
+def _check_usage(given: dict[str, object]) -> None:
+    for option, needed in _NEEDS.items():
+        if given[option] and not given[needed]:
+            raise click.UsageError(f"{option} needs {needed}.")
+    for option, others in _EXCLUDES.items():
+        if given[option] and (other := next(filter(given.get, others), None)):
+            raise click.UsageError(f"{option} cannot go with {other}.")
 
 
-def _run_here(
-    profile: Profile,
-    listen: Address | None,
-    wait_for_scrape: float | None,
-    outputs: _Outputs,
-    as_json: bool,
-    demo: bool,
-    source: str,
-    root: Path,
-) -> int | None:
+def _run_elsewhere(
+    order: Order, hosts: Path | None, gpus: list[str] | None, wanted: Wanted, timeout: float, *, resume: bool
+) -> int:
+    from jetgauge.cli import burn_in
+
+    if hosts:
+        return burn_in.on_boards(order, hosts, wanted, timeout, resume=resume)
+    if gpus:
+        return burn_in.on_gpus(order, gpus, wanted, timeout)
+    return burn_in.in_a_container(order, wanted, timeout)
+
+
+def _run_here(order: Order, listen: Address | None, wait_for_scrape: float | None, wanted: Wanted) -> int:
     """Return the exit status."""
-    os.environ.setdefault(
-        "OPENBLAS_NUM_THREADS", "1"
-    )  # or importing NumPy sets a thread spinning on each core
     with catching_signals(end_at_the_next) as signals, ExitStack() as stack:
-        import msgspec
-
         from jetgauge.loadgen.runner import Progress, open_load
-        from jetgauge.runs.load import run_load
-        from jetgauge.runs.saved import Files
+        from jetgauge.runs.load import held_to, name_the_board, run_load
         from jetgauge.sampling.sampler import open_sampler
-        from jetgauge.views.load import showing, summarize
-        from jetgauge.views.saving import Saver, chosen_path
+        from jetgauge.views.load import showing
+        from jetgauge.views.saving import chosen_path
         from jetgauge.views.text import wrote
 
-        output, columns, report, writer = outputs
-        path = chosen_path(output, simulated=demo) if output else None
-        writer.prepare([*(Files.beside(path) if path else ()), *([report] if report else ())])
+        profile, root = order.profile(), Path(order.root)
+        path = chosen_path(wanted.output, simulated=order.demo) if wanted.output else None
+        wanted.prepare([path] if path else [])
         stop, progress, metrics = signals.stop, Progress(), None
         if listen:
             from jetgauge.http.server import Server
@@ -163,27 +244,25 @@ def _run_here(
             server = stack.enter_context(Server(listen))
             metrics = LoadMetrics(server, profile.name, progress)
             tell(f"Serving {server.url}/metrics")
-        sampler = stack.enter_context(open_sampler(source, root, demo=demo))
-        with open_load(profile, sampler, demo=demo, stop=stop) as ready:
+        sampler = stack.enter_context(open_sampler(order.source, root, demo=order.demo))
+        with open_load(profile, sampler, demo=order.demo, stop=stop, gpu=order.gpu) as ready:
             if metrics and wait_for_scrape and not metrics.wait_for_scrape(wait_for_scrape, stop):
                 tell("Nothing has scraped this run; no longer waiting.")
             with showing(profile, progress, tell) as announce:
-                run, result = loaded = run_load(ready, sampler, stop, progress, announce)
+                loaded = run_load(
+                    ready, sampler, stop, progress, announce, ambient_celsius=order.ambient_celsius
+                )
+            name_the_board(loaded.run.trace.subject, root)
+            loaded = held_to(wanted.requirements, loaded)
             try:
-                if as_json:
-                    whole = {"energy_joules": run.energy_joules, "verdict": run.verdict}
-                    show_json({**msgspec.to_builtins(result), **whole}, indent=0)
-                    for failure in result.failures:
-                        tell(str(failure))
-                else:
-                    show(summarize(loaded))
+                wanted.show(loaded)
             finally:  # the files survive a terminal that has gone
                 if path:
-                    tell(wrote(Saver(writer, columns == "all").save_or_rescue(run, path)))
-                shared.write_report(writer, report, [run], columns)
+                    tell(wrote(wanted.saver.save_or_rescue(loaded.run, path)))
+                shared.write_report(wanted.writer, wanted.report, [loaded.run], wanted.columns)
         if metrics:
             metrics.linger(stop)
-    return run.exit_status
+    return 0 if loaded.result.ok else 1
 
 
 def _listing() -> str:

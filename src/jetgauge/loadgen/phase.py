@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import deque
 from typing import TYPE_CHECKING, Callable
 
 from jetgauge.loadgen.driver import Driver, Tally
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from jetgauge.loadgen.cpu import CpuLoad
 
 LAG_SECONDS = 2.0  # for which the board's figures may still show the phase before
+RATE_SECONDS = 10.0  # at each end of a phase, whose rates are compared
 _LOOK_SECONDS = 0.1
 _SUSPENDED_FROM_SECONDS = 1.5  # in which neither we nor the GPU did anything
 
@@ -44,6 +46,36 @@ class Mean:
         return self._sum / self._seconds if self._seconds else None
 
 
+class Slowing:
+    """How much slower the work goes now than at first, by the GPU's own timers."""
+
+    def __init__(self, span_seconds: float) -> None:
+        self._span_seconds = span_seconds
+        self._marks: deque[tuple[float, int, float]] = deque()  # the time, the steps and their busy time
+        self._first_speed: float | None = None
+        self._first_until = 0.0
+
+    def add(self, seconds: float, tally: Tally) -> None:
+        marks = self._marks
+        marks.append((seconds, tally.steps, tally.busy_seconds))
+        while len(marks) > 2 and seconds - marks[1][0] >= self._span_seconds:
+            marks.popleft()
+        if self._first_speed is None and seconds - marks[0][0] >= self._span_seconds:
+            self._first_speed, self._first_until = self._speed(), seconds
+
+    @property
+    def lost_ratio(self) -> float | None:
+        """Unknown until the two stretches lie apart."""
+        if not self._first_speed or self._marks[0][0] < self._first_until:
+            return None
+        speed = self._speed()
+        return None if speed is None else 1 - speed / self._first_speed
+
+    def _speed(self) -> float | None:
+        (_, steps_before, busy_before), (_, steps, busy) = self._marks[0], self._marks[-1]
+        return (steps - steps_before) / (busy - busy_before) if busy > busy_before else None
+
+
 class PhaseRun:
     """Other threads may read its public attributes while it runs."""
 
@@ -63,6 +95,8 @@ class PhaseRun:
         self._read, self._gpu, self._guard = read, gpu, guard
         self._peak_celsius: float | None = None
         self._throttling: dict[str, bool] = {}
+        self._throttled_at: dict[str, float] = {}
+        self._slowing = Slowing(min(RATE_SECONDS, phase.duration / 4))
         self._power = PowerLoop(idle_watts)
         self._power_duty = 0.0
         self._target_busy, self._target_watts, self._settled_watts = Mean(), Mean(), Mean()
@@ -74,6 +108,11 @@ class PhaseRun:
     @property
     def watts(self) -> float | None:
         return q.POWER.of(self.reading, self._gpu)
+
+    @property
+    def is_throttled(self) -> bool:
+        """Now, or earlier in the phase."""
+        return any(list(self._throttling.values()))
 
     def run(self, stop: threading.Event) -> None:
         """Return at the phase's end, at `stop`, or at the first wrong result."""
@@ -117,18 +156,23 @@ class PhaseRun:
     def _note_heat(self, reading: Reading) -> None:
         known = [each for each in (self._peak_celsius, q.HOTTEST.of(reading, None)) if each is not None]
         self._peak_celsius = max(known, default=None)
-        if self.seconds <= LAG_SECONDS:
-            return
         causes = {f"thermal ({device})": active for device, active in reading.thermal_throttled.items()}
         for alarm, count in reading.overcurrent_events.items():
             causes[f"over-current ({alarm})"] = count > self._first.overcurrent_events.get(alarm, count)
         for cause, active in {**causes, **reading.gpus.get(self._gpu or "", Gpu()).throttled}.items():
-            self._throttling[cause] = active or self._throttling.get(cause, False)
+            if self.seconds > LAG_SECONDS:
+                self._throttling[cause] = active or self._throttling.get(cause, False)
+            if active:
+                self._throttled_at.setdefault(cause, round(self.seconds, 1))
+            elif not self._throttling.get(cause):  # it was the phase before's
+                self._throttled_at.pop(cause, None)
 
     def _look(self, elapsed_seconds: float) -> None:
         self.reading = reading = self._read()
         self._note_heat(reading)
         self._guard.check(reading, time.monotonic())
+        if self.driver.tally and self.seconds > LAG_SECONDS:  # by when a Jetson's clock has risen
+            self._slowing.add(self.seconds, self.driver.tally)
         target = self.phase.watts_at(self.seconds)
         if target is None:
             return
@@ -152,6 +196,9 @@ class PhaseRun:
             settled_watts=self._settled_watts.value,
             peak_celsius=self._peak_celsius,
             throttling=sorted(cause for cause in seen if seen[cause]) if seen else None,
+            throttled_after_seconds={
+                cause: at for cause, at in self._throttled_at.items() if seen.get(cause)
+            },
         )
         if self.seconds > 0 and self.driver.tally:
             self._add_rates(result, self.driver.tally)
@@ -169,6 +216,8 @@ class PhaseRun:
             result.operations_per_second = tally.operations / self.seconds
         if kind.keeps_gpu_busy:
             result.busy_ratio = tally.busy_seconds / self.seconds
+            if self.phase.is_steady and self.phase.watts is None:
+                result.rate_lost_ratio = self._slowing.lost_ratio
         if tally.bytes_moved:
             result.bytes_per_second = tally.bytes_moved / self.seconds
 

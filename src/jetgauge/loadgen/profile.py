@@ -1,5 +1,6 @@
 """Load profiles: what they hold, and reading them from TOML."""
 
+import hashlib
 import re
 import sys
 from pathlib import Path
@@ -136,6 +137,10 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def schedule(self) -> List[Phase]:
         return self.phases * self.repeat
 
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(msgspec.json.encode([self.schedule, self.memory, self.max_celsius])).hexdigest()
+
     def lasting(self, seconds: float) -> "Profile":
         """The same profile with every phase stretched or shrunk alike."""
         scale = seconds / self.seconds
@@ -145,6 +150,23 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         except ValueError as error:
             raise JetgaugeError(f"The profile {self.name} cannot last {seconds:g} s: {error}.") from error
         return profile
+
+
+class Order(msgspec.Struct):
+    """A load as it was asked for, in a form that another process can be sent."""
+
+    origin: str  # of the profile
+    text: str  # its TOML
+    seconds: Optional[float] = None
+    ambient_celsius: Optional[float] = None
+    demo: bool = False
+    source: str = "auto"
+    root: str = "/"
+    gpu: Optional[str] = None
+
+    def profile(self) -> Profile:
+        profile = parse_profile(self.text, self.origin)
+        return profile.lasting(self.seconds) if self.seconds else profile
 
 
 def built_in_names() -> List[str]:

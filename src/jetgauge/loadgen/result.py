@@ -1,6 +1,6 @@
 """What a load run found. `None` means unknown, or that it does not apply."""
 
-from typing import List, Optional
+from typing import Dict, List, Optional
 
 import msgspec
 
@@ -12,6 +12,15 @@ NO_TEMPERATURE = "no-temperature"
 LOW_MEMORY = "low-memory"
 GPU_ERROR = "gpu-error"
 INTERRUPTED = "interrupted"
+REQUIREMENT = "requirement"
+# Of a load that runs elsewhere: in another process, or on another board.
+UNREACHABLE = "unreachable"
+NOT_READY = "not-ready"
+HUNG = "hung"
+KILLED = "killed"
+RESTARTED = "restarted"
+LINK_LOST = "link-lost"
+_NO_RESULT = (INTERRUPTED, UNREACHABLE, NOT_READY, HUNG, KILLED, RESTARTED, LINK_LOST)
 
 
 class Failure(msgspec.Struct):
@@ -47,6 +56,23 @@ class PhaseResult(msgspec.Struct):
     peak_celsius: Optional[float] = None  # the hottest sensor's
     throttling: Optional[List[str]] = None  # the causes seen; None where the board does not tell
     errors: Optional[int] = None  # wrong results; None where nothing was computed
+    throttled_after_seconds: Dict[str, float] = {}  # when each of those causes was first seen, in the phase
+    rate_lost_ratio: Optional[float] = None  # from its first seconds to its last, at a steady busy time
+
+
+class Soak(msgspec.Struct):
+    """What the longest steady phase says of the cooling."""
+
+    phase: str
+    seconds: float
+    rate_lost_percent: Optional[float] = None
+    end_celsius: Optional[float] = None
+    celsius_per_minute: Optional[float] = None  # over the phase's last third
+    steady_celsius: Optional[float] = None  # only if it had settled
+    margin_celsius: Optional[float] = None  # the least distance to the throttle point, in that third
+    ambient_celsius: Optional[float] = None
+    celsius_per_watt: Optional[float] = None
+    highest_ambient_celsius: Optional[float] = None
 
 
 class LoadResult(msgspec.Struct):
@@ -58,6 +84,23 @@ class LoadResult(msgspec.Struct):
     phases: List[PhaseResult]
     failures: List[Failure]
     notes: List[str]
+    profile_sha256: Optional[str] = None  # of all that it asked for, so that a rerun knows its own results
+    throttled_after_seconds: Dict[str, float] = {}  # by cause, from the start of the first phase
+    soak: Optional[Soak] = None
+
+    @property
+    def first_throttling_seconds(self) -> Optional[float]:
+        return min(self.throttled_after_seconds.values(), default=None)
+
+    @property
+    def is_verified(self) -> bool:
+        """Whether it computed anything that could have been wrong."""
+        return any(phase.errors is not None for phase in self.phases)
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Whether it ran until it had passed or failed."""
+        return not any(failure.reason in _NO_RESULT for failure in self.failures)
 
     @property
     def interrupted(self) -> bool:
@@ -65,7 +108,7 @@ class LoadResult(msgspec.Struct):
 
 
 class LoadAbortedError(Exception):
-    """Ends a run early. What it has measured so far is still reported."""
+    """Ends a run early, or keeps it from starting. What it has measured so far is still reported."""
 
     def __init__(self, reason: str, detail: str, fix: str = "") -> None:
         super().__init__(f"{detail} {fix}".rstrip())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from contextlib import contextmanager
@@ -12,10 +13,11 @@ from jetgauge.loadgen.driver import Driver, Resting, Simulating, Tally
 from jetgauge.loadgen.phase import PhaseRun, judge_phase
 from jetgauge.loadgen.profile import Phase, Profile
 from jetgauge.loadgen.result import INTERRUPTED, Failure, LoadAbortedError, LoadResult, PhaseResult
-from jetgauge.loadgen.safety import Guard
+from jetgauge.loadgen.safety import Guard, without_other_cards
 from jetgauge.model import quantities as q
 from jetgauge.model.reading import GLANCE_SECONDS, IDLE_BELOW, Reading
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.text import natural_order
 
 if TYPE_CHECKING:
     from jetgauge.loadgen.cpu import CpuLoad
@@ -35,6 +37,10 @@ class Progress:
     current: PhaseRun | None = None
     finished: list[PhaseResult] = field(default_factory=list)
     _totals: dict[str, Tally] = field(default_factory=dict)
+
+    @property
+    def seconds(self) -> float:
+        return sum(result.seconds for result in self.finished) + (self.current.seconds if self.current else 0)
 
     def totals(self) -> dict[str, Tally]:
         """The work so far, by workload."""
@@ -95,9 +101,8 @@ class Load:
                 break
         progress.ended_at = time.time()
         if stop.is_set():
-            seconds = sum(result.seconds for result in progress.finished)
             failures.append(
-                Failure(INTERRUPTED, f"Stopped after {seconds:.1f} of {self.profile.seconds:g} s.")
+                Failure(INTERRUPTED, f"Stopped after {progress.seconds:.1f} of {self.profile.seconds:g} s.")
             )
         return LoadResult(
             profile=self.profile.name,
@@ -108,7 +113,12 @@ class Load:
             phases=progress.finished,
             failures=failures,
             notes=self._notes() if progress.finished else [],
+            profile_sha256=self.profile.sha256,
+            throttled_after_seconds=first_throttling(progress.finished),
         )
+
+    def _read(self) -> Reading:
+        return without_other_cards(self._sampler.latest(), self.gpu)
 
     def _run_phase(
         self, phase: Phase, stop: threading.Event, progress: Progress, failures: list[Failure]
@@ -119,7 +129,7 @@ class Load:
         if cpu:
             cpu.reset()
         progress.current = run = PhaseRun(
-            phase, driver, cpu, self._sampler.latest, self.gpu, self._guard, self._idle_watts
+            phase, driver, cpu, self._read, self.gpu, self._guard, self._idle_watts
         )
         aborted, start_seconds = [], time.monotonic() - self._began
         try:
@@ -145,6 +155,15 @@ class Load:
         return notes
 
 
+def first_throttling(phases: Sequence[PhaseResult]) -> dict[str, float]:
+    """The time at which each cause was first seen, earliest first."""
+    first: dict[str, float] = {}
+    for phase in phases:
+        for cause, seconds in sorted(phase.throttled_after_seconds.items(), key=lambda item: item[1]):
+            first.setdefault(cause, round(phase.start_seconds + seconds, 1))
+    return first
+
+
 @contextmanager
 def open_load(
     profile: Profile,
@@ -153,15 +172,21 @@ def open_load(
     demo: bool = False,
     stop: threading.Event | None = None,
     device: Device | None = None,
+    gpu: str | None = None,
 ) -> Iterator[Load]:
     """Check that this machine can run the whole profile, then compile and calibrate its workloads.
 
-    Setting `stop` cuts that short; pass the same event to `run`.
+    Setting `stop` cuts that short; pass the same event to `run`. `gpu` is as a user's --gpu; without it, the
+    load is on CUDA's first.
     """
+    kinds = list(dict.fromkeys(phase.kind for phase in profile.phases if phase.kind.code))
+    gpu = gpu and sampler.latest().choose_gpu(gpu)
+    if kinds and not demo:  # starting CUDA gives the GPU no work, so the sampler can watch it meanwhile
+        device = device or _open_device(sampler.latest(), gpu)
+        gpu = gpu or loaded_gpu(sampler.latest(), device)
     sampler.wait_for_load(GLANCE_SECONDS)
     before = sampler.latest()
-    _require_fit_board(profile, before)
-    kinds = list(dict.fromkeys(phase.kind for phase in profile.phases if phase.kind.code))
+    _require_fit_board(profile, without_other_cards(before, gpu))
     if demo:
         from jetgauge.sources.simulated import demand
 
@@ -173,11 +198,36 @@ def open_load(
         with open_session(kinds, profile.memory, stop, device) as session:
             if not profile.phases[0].kind.code:
                 time.sleep(_QUIET_SECONDS)
-            gpu = loaded_gpu(before, session.device)
             shared, notes = session.device.integrated, sharing_notes(before, gpu)
             yield Load(profile, sampler, session.drive, gpu=gpu, holds_shared_memory=shared, notes=notes)
     else:
-        yield Load(profile, sampler, lambda phase: Resting())
+        yield Load(profile, sampler, lambda phase: Resting(), gpu=gpu)
+
+
+def _open_device(reading: Reading, gpu: str | None) -> Device:
+    from jetgauge.loadgen.gpu import Device
+
+    if gpu is None or len(reading.gpus) == 1:
+        return Device()
+    if not (address := reading.gpus[gpu].address):
+        raise JetgaugeError(
+            f"GPU {gpu} gives no PCI address, so CUDA cannot be told which it is.",
+            "Leave out --gpu, and choose it with CUDA_VISIBLE_DEVICES.",
+        )
+    return Device(address)
+
+
+def chosen_gpus(reading: Reading, wanted: Sequence[str]) -> list[str]:
+    """The indices that a user's --gpu means. `all` leaves out the cards that CUDA_VISIBLE_DEVICES hides."""
+    if list(wanted) != ["all"]:
+        return list(dict.fromkeys(map(reading.choose_gpu, wanted)))
+    if len(reading.gpus) < 2:
+        return [reading.choose_gpu(None)]
+    if "CUDA_VISIBLE_DEVICES" not in os.environ:  # then a card that CUDA misses is at fault, and must fail
+        return list(reading.gpus)
+    from jetgauge.loadgen.gpu import Device
+
+    return sorted(map(reading.choose_gpu, Device.addresses()), key=natural_order)
 
 
 def loaded_gpu(reading: Reading, device: Device) -> str | None:

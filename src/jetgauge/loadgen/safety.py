@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+from msgspec.structs import replace
+
 from jetgauge.loadgen.result import LOW_MEMORY, NO_TEMPERATURE, TOO_HOT, LoadAbortedError
 from jetgauge.model.reading import Reading
 
@@ -21,6 +23,17 @@ def reserve_bytes(total_bytes: int) -> int:
 
 def memory_budget(available_bytes: int, total_bytes: int, percent: float) -> int:
     return max(0, int((available_bytes - reserve_bytes(total_bytes)) * percent / 100))
+
+
+def without_other_cards(reading: Reading, gpu: str | None) -> Reading:
+    """A hot card must not stop its neighbour's load, nor a working sensor speak for its neighbour's."""
+    others = {f"gpu{index}" for index in reading.gpus if gpu not in (None, index)}
+    if not others:
+        return reading
+    return replace(
+        reading,
+        temperatures={name: each for name, each in reading.temperatures.items() if name not in others},
+    )
 
 
 class Guard:

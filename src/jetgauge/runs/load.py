@@ -1,23 +1,33 @@
 """Our own loads as runs, and the peaks that a series of them finds."""
 
 import math
+import os
+import socket
 import threading
+from contextlib import closing
+from pathlib import Path
 from typing import Callable, List, NamedTuple, Optional, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from jetgauge.loadgen.catalog import KINDS
 from jetgauge.loadgen.gpu.cuda import Device
 from jetgauge.loadgen.phase import LAG_SECONDS
 from jetgauge.loadgen.profile import Phase, Profile
-from jetgauge.loadgen.result import GPU_ERROR, MISSED_TARGET, Failure, LoadResult, PhaseResult
+from jetgauge.loadgen.result import GPU_ERROR, MISSED_TARGET, REQUIREMENT, Failure, LoadResult, PhaseResult
 from jetgauge.loadgen.runner import Load, Progress, loaded_gpu, open_load, sharing_notes
 from jetgauge.model import quantities as q
-from jetgauge.model.modules import module_named
-from jetgauge.model.trace import Trace, weighted_mean
+from jetgauge.model.modules import identify, module_named
+from jetgauge.model.trace import Subject, Trace, weighted_mean
+from jetgauge.runs.requirements import Requirement, figures
 from jetgauge.runs.run import Run
+from jetgauge.runs.soak import soak_of
 from jetgauge.sampling.sampler import Sampler
+from jetgauge.sources.kernel.identity import read_compatible, read_l4t
+from jetgauge.sources.tree import open_tree
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.text import readable
 from jetgauge.traces.recorder import Board, Recorder
 
 COMPUTE = ("fma", "matmul-fp32", "matmul-tf32", "matmul-fp16", "matmul-bf16", "matmul-int8")
@@ -26,11 +36,12 @@ MIXED = ("decode", "burn", "prefill")
 _WARM_UP_SECONDS = {True: 2.0, False: 0.5}  # by whether the GPU is a Jetson's, whose clock rises slowly
 _MOST_ROWS = 86_400  # of a load, so that one of a week fits a small board's memory
 _BLUR_SECONDS = 1.0  # between two readings, by which the next phase may show early
+_HOST_ROOT_VARIABLE = "JETGAUGE_HOST_ROOT"  # where a container has the host's files, which its own hide
 
 
 class Loaded(NamedTuple):
     run: Run
-    result: LoadResult  # the same as its `load`
+    result: LoadResult  # its `load`
 
 
 def run_load(
@@ -42,6 +53,8 @@ def run_load(
     *,
     interval_seconds: Optional[float] = None,
     duration_seconds: float = math.inf,
+    ambient_celsius: Optional[float] = None,
+    on_start: Callable[[Recorder], None] = lambda recorder: None,
 ) -> Loaded:
     """Run a load, and record the board meanwhile. Its trace is empty if the GPU gives no figures."""
     tick = math.ceil(load.profile.seconds / _MOST_ROWS)
@@ -49,12 +62,39 @@ def run_load(
         board, load.gpu or "", interval_seconds or tick, duration_seconds, longest_tick_seconds=tick
     )
     with recorder:
+        on_start(recorder)
         result = load.run(stop, progress, on_phase)
     if not result.interrupted:  # whoever stops a load should not have to wait
         recorder.settle()
     trace = recorder.part(0, recorder.seconds)
     _add_board_figures(result, load.profile, trace, recorder.offset(trace))
+    result.soak = soak_of(result, load.profile, trace, recorder.offset(trace), ambient_celsius)
     return Loaded(Run(trace, load=result, interrupted=result.interrupted), result)
+
+
+def held_to(requirements: Sequence[Requirement], loaded: Loaded) -> Loaded:
+    """With a failure in the result for each that does not hold. The run stays as it was measured."""
+    run, result = loaded
+    if not (requirements and result.is_conclusive):
+        return loaded
+    known = figures(run)
+    unmet = [Failure(REQUIREMENT, fault) for each in requirements if (fault := each.fault(known))]
+    return Loaded(run, replace(result, ok=result.ok and not unmet, failures=result.failures + unmet))
+
+
+def name_the_board(subject: Subject, root: Path) -> None:
+    """Add which board this is. No source reads the serial number, since Readings are served over HTTP."""
+    subject.host = readable(socket.gethostname())
+    if subject.simulated:
+        return
+    for place in filter(Path.is_dir, (root, Path(os.environ.get(_HOST_ROOT_VARIABLE) or root))):
+        with closing(open_tree(place)) as tree:
+            subject.serial = (
+                subject.serial or tree.label("/sys/firmware/devicetree/base/serial-number") or None
+            )
+            subject.l4t = subject.l4t or read_l4t(tree)
+            if not subject.module and (module := identify(read_compatible(tree))):
+                subject.name = subject.module = module.name
 
 
 def _add_board_figures(result: LoadResult, profile: Profile, trace: Trace, offset_seconds: float) -> None:

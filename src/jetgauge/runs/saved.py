@@ -91,6 +91,12 @@ def checksum(csv: Path) -> str:
 
 def document(run: Run, results: Dict[str, Any], csv_sha256: str) -> List[bytes]:
     """The JSON, in pieces."""
+    head = msgspec.json.format(msgspec.json.encode({"format": FORMAT, "version": VERSION, **results}))
+    return [head[: -len(b"\n}")], b',\n  "run": ', packed(run, csv_sha256), b"\n}\n"]
+
+
+def packed(run: Run, csv_sha256: str = "") -> bytes:
+    """All of a run as one line of JSON, for its file or for another process."""
     trace = run.trace
     stored = _Stored(
         csv_sha256,
@@ -108,8 +114,12 @@ def document(run: Run, results: Dict[str, Any], csv_sha256: str) -> List[bytes]:
         trace.events,
         run.work,
     )
-    head = msgspec.json.format(msgspec.json.encode({"format": FORMAT, "version": VERSION, **results}))
-    return [head[: -len(b"\n}")], b',\n  "run": ', msgspec.json.encode(stored), b"\n}\n"]
+    return msgspec.json.encode(stored)
+
+
+def unpacked(line: bytes) -> Run:
+    """Raises ValueError or msgspec's DecodeError for what `packed` did not make."""
+    return _made_from(msgspec.json.decode(line, type=_Stored))
 
 
 def plot_metadata(run: Run, csv_sha256: str) -> Dict[str, str]:
@@ -202,23 +212,27 @@ def _read(path: Path) -> Optional[_Stored]:
 
 
 def _run(stored: _Stored, path: Path) -> Run:
+    try:
+        return _made_from(stored)
+    except (ValueError, msgspec.DecodeError) as error:
+        raise _damaged(path, error) from error
+
+
+def _made_from(stored: _Stored) -> Run:
     def decoded(column: _Column) -> Values:
-        try:
-            return np.array(_COLUMN.decode(column), float)
-        except msgspec.DecodeError as error:
-            raise _damaged(path, error) from error
+        return np.array(_COLUMN.decode(column), float)
 
     times = np.atleast_1d(decoded(stored.times))
 
     def values(column: _Column) -> Values:
         found = decoded(column)
         if found.shape not in ((), times.shape):
-            raise _damaged(path, "its columns differ in length")
+            raise ValueError("its columns differ in length")
         return np.full(len(times), found)
 
     lengths = values(stored.lengths)
     if not (np.all(lengths > 0) and np.all(np.diff(times) > 0)):
-        raise _damaged(path, "its rows are out of order, or have no length")
+        raise ValueError("its rows are out of order, or have no length")
     series = {
         each: values(stored.series[each.key]) / each.unit.scale
         for each in q.COLUMNS

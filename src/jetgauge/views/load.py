@@ -4,17 +4,32 @@ from __future__ import annotations
 
 import sys
 from contextlib import contextmanager
-from typing import Callable, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence
+
+import msgspec
 
 from jetgauge.loadgen.phase import PhaseRun
 from jetgauge.loadgen.profile import Phase, Profile
-from jetgauge.loadgen.result import PhaseResult
+from jetgauge.loadgen.result import LoadResult, PhaseResult, Soak
 from jetgauge.loadgen.runner import Progress
 from jetgauge.model import quantities as q
 from jetgauge.runs.load import BANDWIDTH, BenchResult, Loaded, Model
 from jetgauge.support.text import joined, printable, say
 from jetgauge.support.units import CELSIUS, PERCENT, WATTS, scaled
 from jetgauge.views.text import brief_verdict_lines, energy_line, table
+
+ASSUMPTION = "if each degree of the room adds one to the chip, at the same power and fan speed"
+_SOAK_FROM_SECONDS = 59.0  # a minute, as a phase's end falls
+
+
+def load_results(loaded: Loaded) -> dict[str, Any]:
+    run, result = loaded
+    return {
+        **msgspec.to_builtins(result),
+        "first_throttling_seconds": result.first_throttling_seconds,
+        "energy_joules": run.energy_joules,
+        "verdict": run.verdict,
+    }
 
 
 def summarize(loaded: Loaded) -> str:
@@ -24,12 +39,54 @@ def summarize(loaded: Loaded) -> str:
         what = "" if phase.name == phase.workload else f" ({phase.workload})"
         lines += ["", f"Phase {number}: {phase.name}{what}, {phase.seconds:.1f} s"]
         lines += [f"  {label:<17} {text}" for label, text in _rows(phase) if text]
+    if (soak := result.soak) and (soak.seconds >= _SOAK_FROM_SECONDS or soak.ambient_celsius is not None):
+        lines += ["", f"Soak: {soak.phase}, {soak.seconds:.1f} s"]
+        lines += [f"  {label:<17} {text}" for label, text in _soak_rows(soak, result) if text]
     whole = [energy_line(run), *brief_verdict_lines(run)] if len(run.trace) else []
     lines += ["", *(f"{label}: {text}" for label, text in whole), *result.notes]
     lines += map(str, result.failures)
     if result.ok:
-        lines.append("Done." if all(phase.errors is None for phase in result.phases) else "Passed.")
+        word = "Passed" if result.is_verified else "Done"
+        lines.append(word + say(", but throttled: ", throttling_text(result)) + ".")
     return "\n".join(map(printable, lines))
+
+
+def throttling_text(result: LoadResult) -> str:
+    return ", ".join(f"{cause} after {at:.0f} s" for cause, at in result.throttled_after_seconds.items())
+
+
+def _soak_rows(soak: Soak, result: LoadResult) -> Iterator[tuple[str, str]]:
+    is_watched = any(phase.throttling is not None for phase in result.phases)
+    yield "First throttling", throttling_text(result) or "none" * is_watched
+    yield "Rate lost", "" if soak.rate_lost_percent is None else f"{soak.rate_lost_percent:.1f}% by the end"
+    end, trend = say("", CELSIUS.text(soak.end_celsius), " at the end"), soak.celsius_per_minute
+    if soak.steady_celsius is not None:
+        yield "Temperature", f"steady at {CELSIUS.text(soak.steady_celsius)}"
+    elif trend is None:
+        yield "Temperature", say("", end, "; too short to tell whether it had settled")
+    else:
+        way = "rising" if trend > 0 else "falling"
+        yield "Temperature", f"not settled: {end}, and {way} by {abs(trend):.2g} °C a minute"
+    yield "Margin", say("", CELSIUS.text(soak.margin_celsius), " to the throttle point")
+    if soak.ambient_celsius is not None:
+        yield from _ambient_rows(soak, soak.ambient_celsius)
+
+
+def _ambient_rows(soak: Soak, ambient_celsius: float) -> Iterator[tuple[str, str]]:
+    ambient = f"{ambient_celsius:g} °C"
+    if soak.celsius_per_watt:
+        yield "Cooling", f"{soak.celsius_per_watt:g} °C a watt, above an ambient of {ambient}"
+    if soak.highest_ambient_celsius is not None:
+        answer = f"{CELSIUS.text(soak.highest_ambient_celsius)}, {ASSUMPTION}"
+    elif soak.steady_celsius is None:
+        answer = "unknown without a steady temperature; give a longer --duration"
+    elif soak.steady_celsius <= ambient_celsius:
+        answer = f"unknown: the chip is no warmer than {ambient}; give --ambient in Celsius"
+    elif soak.margin_celsius is None:
+        answer = "unknown: the board gives no throttle point"
+    else:
+        answer = f"below {ambient}, at which it reached the throttle point"
+    yield "Highest ambient", answer
 
 
 def _rows(phase: PhaseResult) -> Iterator[tuple[str, str]]:
@@ -98,7 +155,7 @@ def showing(
             run = progress.current
             if run is None:
                 return Group()
-            seconds = run.seconds + sum(result.seconds for result in progress.finished)
+            seconds = progress.seconds
             line = f"{heading(run.phase)}  {seconds:.0f}/{profile.seconds:g} s  {'  '.join(_figures(run))}"
         return Group(Text(line), ProgressBar(total=profile.seconds, completed=seconds, width=60))
 
@@ -128,10 +185,10 @@ def render_peaks(result: BenchResult) -> str:
         )
         lines.append(f"Rated, in the module's fastest mode: {fp32} fp32, {bandwidth}")
     heading = ["Workload", "Arithmetic", "Memory", "Of rated", "Power", "Per joule", "Throttling"]
-    lines += _filled_table(heading, [_peak_row(peak, result) for peak in result.peaks])
+    lines += filled_table(heading, [_peak_row(peak, result) for peak in result.peaks])
     if result.bytes_per_second or result.rated_bytes_per_second:
         heading = ["Model", "Weights", "Tokens/s at most", "At the rated bandwidth", ""]
-        lines += _filled_table(heading, [_model_row(model) for model in result.models])
+        lines += filled_table(heading, [_model_row(model) for model in result.models])
     if result.notes or result.failures:
         lines += ["", *result.notes, *map(str, result.failures)]
     return "\n".join(lines)
@@ -165,7 +222,7 @@ def _model_row(model: Model) -> list[str]:
     ]
 
 
-def _filled_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+def filled_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     """Columns with nothing in them are left out."""
     columns = [column for column in zip(heading, *rows) if any(column[1:])]
     return ["", table(list(zip(*columns)))] if columns else []

@@ -18,6 +18,8 @@ from jetgauge.loadgen.result import LoadAbortedError
 from jetgauge.loadgen.safety import MIB, memory_budget, reserve_bytes
 from jetgauge.support.errors import JetgaugeError
 
+__all__ = ["Device", "Session", "open_session"]
+
 
 class Session:
     def __init__(self, device: Device) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ctypes
 import os
 import re
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Callable, NamedTuple, Sequence, Tuple, cast
+from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence, Tuple, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -68,27 +68,40 @@ class GemmTypes(NamedTuple):
 
 
 class Device:
-    """The first CUDA device. All work goes to its default stream, in order."""
+    """The CUDA device at a PCI address, or the first. All work goes to its default stream, in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, address: str | None = None) -> None:
         self._cupy = cupy = _import_cupy()
         self._runtime = runtime = cupy.cuda.runtime
-        try:
-            properties = runtime.getDeviceProperties(0)
-        except RuntimeError as error:
-            raise JetgaugeError(f"No usable GPU: {error}.", _advice(str(error))) from error
+        addresses = self.addresses() if address else []
+        if address and address not in addresses:
+            raise JetgaugeError(
+                f"CUDA does not see the GPU at {address}.", "Check CUDA_VISIBLE_DEVICES, and `nvidia-smi`."
+            )
+        self._number = addresses.index(address) if address else 0
+        with _finding_a_gpu():
+            properties = runtime.getDeviceProperties(self._number)
+            if self._number:
+                runtime.setDevice(self._number)  # for this thread, which does all the work
         self.name: str = properties["name"].decode()
         self.capability: int = properties["major"] * 10 + properties["minor"]
         self.multiprocessors: int = properties["multiProcessorCount"]  # depends on the power mode
         self.cache_bytes: int = properties["l2CacheSize"]
         self.integrated = bool(properties["integrated"])
-        self.address = pci_address(*(properties[f"pci{part}ID"] for part in ("Domain", "Bus", "Device")))
+        self.address = _address(properties)
         self._module = cupy.RawModule(code=kernel_source())
         self._allocations: set[Buffer] = set()
         self._mirror: int | None = None
         self._blas: Any = None
         self._blas_handle = self._blas_version = 0
         self.is_hung = False
+
+    @staticmethod
+    def addresses() -> list[str]:
+        """Of every device, in CUDA's order."""
+        runtime = _import_cupy().cuda.runtime
+        with _finding_a_gpu():
+            return [_address(runtime.getDeviceProperties(each)) for each in range(runtime.getDeviceCount())]
 
     def kernel(self, name: str) -> Kernel:
         try:
@@ -122,7 +135,8 @@ class Device:
         """A card's theoretical bandwidth: two transfers a cycle. CUDA's figures are wrong on a Jetson."""
         try:
             kilohertz, bits = (
-                self._runtime.deviceGetAttribute(each, 0) for each in (_MEMORY_KILOHERTZ, _BUS_BITS)
+                self._runtime.deviceGetAttribute(each, self._number)
+                for each in (_MEMORY_KILOHERTZ, _BUS_BITS)
             )
         except RuntimeError:
             return None
@@ -208,6 +222,18 @@ class Device:
 
     def seconds_between(self, start: Any, end: Any) -> float:
         return float(self._cupy.cuda.get_elapsed_time(start, end)) / 1000
+
+
+def _address(properties: Mapping[str, Any]) -> str:
+    return pci_address(*(properties[f"pci{part}ID"] for part in ("Domain", "Bus", "Device")))
+
+
+@contextmanager
+def _finding_a_gpu() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise JetgaugeError(f"No usable GPU: {error}.", _advice(str(error))) from error
 
 
 def _import_cupy() -> Any:

@@ -31,7 +31,7 @@ def connect() -> Iterator[docker.DockerClient]:
     try:
         client = docker.from_env(use_ssh_client=True)
     except DockerException as error:
-        cause = _first_cause(error)
+        cause = first_cause(error)
         if isinstance(cause, PermissionError):
             raise JetgaugeError(
                 f"You may not use {engine}.", "Run `sudo usermod -aG docker $USER` and log in again."
@@ -45,12 +45,12 @@ def connect() -> Iterator[docker.DockerClient]:
         raise JetgaugeError(f"{engine} refused: {error.explanation}") from error
     except RequestException as error:
         raise JetgaugeError(
-            f"Lost the connection to {engine}: {_first_cause(error)}.",
+            f"Lost the connection to {engine}: {first_cause(error)}.",
             "Once it is back, see `jetgauge jobs`.",
         ) from error
 
 
-def _first_cause(error: BaseException) -> BaseException:
+def first_cause(error: BaseException) -> BaseException:
     while error.__context__:
         error = error.__context__
     return error

@@ -82,27 +82,53 @@ def _prepared(client: DockerClient, request: Request, *, attached: bool) -> Iter
 
 
 def _create(client: DockerClient, request: Request, *, attached: bool) -> Container:
-    if not request.demo and "nvidia" not in client.info()["Runtimes"]:
-        raise JetgaugeError(
-            "Docker has no `nvidia` runtime. On the board, run `sudo apt install nvidia-container`, "
-            "`sudo nvidia-ctk runtime configure --runtime=docker` and `sudo systemctl restart docker`."
-        )
     profile = request.profile
     title = profile.stem if isinstance(profile, Path) else profile
     argument = f"{_PROFILE_FOLDER}/{profile.name}" if isinstance(profile, Path) else profile
-    image = os.environ.get("JETGAUGE_IMAGE") or ("jetgauge-demo" if request.demo else "jetgauge-loadgen")
     load = ["jetgauge", "load", *(["--demo"] if request.demo else []), *request.options, "--", argument]
+    return create(
+        client,
+        ["sh", "-c", _STOP_AT_END_OF_INPUT, "sh", *load] if attached else load,
+        name=f"jetgauge-{re.sub(r'[^A-Za-z0-9]+', '-', title)[:32]}-{secrets.token_hex(3)}",
+        labels={LABEL: title},
+        mounts=[Mount(_PROFILE_FOLDER, None)],
+        log=LogConfig(type="local"),
+        demo=request.demo,
+        attached=attached,
+        is_remote=os.environ.get("DOCKER_HOST", "").startswith(("ssh:", "tcp:")),
+    )
+
+
+def create(
+    client: DockerClient,
+    command: list[str],
+    *,
+    name: str,
+    labels: dict[str, str],
+    mounts: list[Mount],
+    log: LogConfig,
+    demo: bool,
+    attached: bool,
+    is_remote: bool,
+) -> Container:
+    """A container with the same confinement as the loadgen service of compose.yaml."""
+    if not demo and "nvidia" not in client.info()["Runtimes"]:
+        raise JetgaugeError(
+            "Docker has no `nvidia` runtime.",
+            "On the board, run `sudo apt install nvidia-container`, "
+            "`sudo nvidia-ctk runtime configure --runtime=docker` and `sudo systemctl restart docker`.",
+        )
+    image = os.environ.get("JETGAUGE_IMAGE") or ("jetgauge-demo" if demo else "jetgauge-loadgen")
     try:
-        # The same confinement as the loadgen service of compose.yaml.
         return client.containers.create(
             image,
-            name=f"jetgauge-{re.sub(r'[^A-Za-z0-9]+', '-', title)[:32]}-{secrets.token_hex(3)}",
-            labels={LABEL: title},
-            entrypoint=["sh", "-c", _STOP_AT_END_OF_INPUT, "sh", *load] if attached else load,
+            name=name,
+            labels=labels,
+            entrypoint=command,
             stdin_open=attached,
             environment={EXPORTER_VARIABLE: os.environ.get(EXPORTER_VARIABLE, "")},
-            runtime=None if request.demo else "nvidia",
-            group_add=_device_groups(),
+            runtime=None if demo else "nvidia",
+            group_add=["video", *([] if is_remote else _device_groups())],
             network_mode="host",
             read_only=True,
             cap_drop=["ALL"],
@@ -110,22 +136,20 @@ def _create(client: DockerClient, request: Request, *, attached: bool) -> Contai
             init=True,
             oom_score_adj=1000,
             tmpfs={"/tmp": ""},
-            mounts=[Mount("/cache", "jetgauge-job-kernels"), Mount(_PROFILE_FOLDER, None)],
-            log_config=LogConfig(type="local"),
+            mounts=[Mount("/cache", "jetgauge-job-kernels"), *mounts],
+            log_config=log,
         )
     except ImageNotFound as error:
-        build = "-f compose.yaml -f compose.demo.yaml build" if request.demo else "build loadgen"
+        build = "-f compose.yaml -f compose.demo.yaml build" if demo else "build loadgen"
         raise JetgaugeError(
-            f"Docker has no image {image}. In jetgauge's folder, run `docker compose {build}`."
+            f"Docker has no image {image}.", f"In jetgauge's folder, run `docker compose {build}`."
         ) from error
 
 
 def _device_groups() -> list[str]:
     """`render` has no fixed number and no name in the image, so it is known only on the board itself."""
-    if os.environ.get("DOCKER_HOST", "").startswith(("ssh:", "tcp:")):
-        return ["video"]
     nodes = [*Path("/dev").glob("nvmap"), *Path("/dev/dri").glob("renderD*")]
-    return ["video", *sorted({str(node.stat().st_gid) for node in nodes})]
+    return sorted({str(node.stat().st_gid) for node in nodes})
 
 
 def _archive(profile: Path) -> bytes:

@@ -1,0 +1,139 @@
+"""The forms of `jetgauge load` that direct other processes: on boards, on GPUs, or in one container."""
+
+from __future__ import annotations
+
+import os
+import resource
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from jetgauge.cli import options as shared
+from jetgauge.cli.console import catching_signals, end_at_the_next, show, show_json, tell
+from jetgauge.cli.wanted import Wanted
+from jetgauge.loadgen.channel import ProcessChannel
+from jetgauge.loadgen.profile import Order
+from jetgauge.loadgen.runner import chosen_gpus
+from jetgauge.runs.burn_in import BurnIn, Member, earlier_result
+from jetgauge.runs.load import held_to
+from jetgauge.runs.saved import Files
+from jetgauge.sampling.sampler import open_sampler
+from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.files import renamed
+from jetgauge.views import burn_in as view
+from jetgauge.views.burn_in import Outcome
+from jetgauge.views.saving import chosen_path, default_folder
+from jetgauge.views.text import wrote
+
+
+def on_boards(order: Order, listing: Path, wanted: Wanted, timeout_seconds: float, *, resume: bool) -> int:
+    """Like the next two, it returns the exit status."""
+    from jetgauge.loadgen.jobs.board import BoardChannel
+    from jetgauge.loadgen.jobs.hosts import read_hosts
+
+    hosts, profile = read_hosts(listing), order.profile()
+    folder = Path(wanted.output or default_folder(simulated=order.demo) / "burn-in").expanduser()
+    paths = {host.name: folder / f"{host.name}.csv" for host in hosts}
+    wanted.prepare(list(paths.values()))
+    outcomes = {
+        name: Outcome(held_to(wanted.requirements, loaded), path, is_earlier=True)
+        for name, path in paths.items()
+        if resume and (loaded := earlier_result(path, profile, demo=order.demo))
+    }
+    if resume:
+        tell(f"{len(outcomes)} of {len(hosts)} boards have a result in {folder} already.")
+    with suppress(ValueError, OSError):  # each board takes five descriptors
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    members = [
+        Member(
+            host.name,
+            BoardChannel(host, profile.name, timeout_seconds, demo=order.demo),
+            order,
+            is_board=True,
+        )
+        for host in hosts
+        if host.name not in outcomes
+    ]
+    return _direct(members, order, paths, outcomes, wanted, timeout_seconds, "board")
+
+
+def on_gpus(order: Order, gpus: Sequence[str], wanted: Wanted, timeout_seconds: float) -> int:
+    with open_sampler(order.source, Path(order.root), demo=order.demo) as sampler:
+        indices = chosen_gpus(sampler.latest(), gpus)
+    members = [
+        Member(index, ProcessChannel(), replace(order, gpu=index), is_board=False) for index in indices
+    ]
+    path = chosen_path(wanted.output, simulated=order.demo, several=True) if wanted.output else None
+    paths = {index: path and renamed(path, f"-gpu{index}") for index in indices}
+    wanted.prepare(list(filter(None, paths.values())))
+    return _direct(members, order, paths, {}, wanted, timeout_seconds, "GPU")
+
+
+def in_a_container(order: Order, wanted: Wanted, timeout_seconds: float) -> int:
+    from jetgauge.loadgen.jobs.board import BoardChannel
+    from jetgauge.loadgen.jobs.hosts import parse_host
+
+    address = os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
+    if not address.startswith(("ssh://", "unix://")):
+        raise JetgaugeError(
+            f"A saved run holds the board's serial number, which is not sent over {address}.",
+            "Set DOCKER_HOST to ssh://USER@BOARD.",
+        )
+    host = parse_host(address)
+    path = chosen_path(wanted.output, simulated=order.demo) if wanted.output else None
+    wanted.prepare([path] if path else [])
+    channel = BoardChannel(host, order.profile().name, timeout_seconds, demo=order.demo)
+    member = Member(host.name, channel, order, is_board=bool(host.ssh))
+    return _direct([member], order, {host.name: path}, {}, wanted, timeout_seconds, None)
+
+
+def _direct(
+    members: Sequence[Member],
+    order: Order,
+    paths: Mapping[str, Path | None],
+    outcomes: dict[str, Outcome],
+    wanted: Wanted,
+    timeout_seconds: float,
+    kind: str | None,
+) -> int:
+    """`outcomes` holds those known already. `kind` names the members, unless there can be only one."""
+    profile, saver = order.profile(), wanted.saver
+    with catching_signals(end_at_the_next) as signals, view.saving(saver, len(members), tell) as save:
+        with view.showing(members, outcomes, profile):
+            burn_in = BurnIn(members, profile, signals.stop, timeout_seconds)
+            ready = burn_in.check()
+            begins = bool(ready) and not signals.stop.is_set()
+            if kind and members and not signals.stop.is_set():
+                action = f"Loading them for {profile.seconds:g} s." if ready else "Nothing is loaded."
+                tell(f"{kind[0].upper()}{kind[1:]}s ready: {len(ready)} of {len(members)}. {action}")
+            for member, loaded in burn_in.run():
+                # A start that came to nothing must not push earlier results aside.
+                path = paths[member.name] if begins else None
+                outcomes[member.name] = Outcome(held_to(wanted.requirements, loaded), path)
+                if path:
+                    save(loaded.run, path)
+                if kind and not sys.stderr.isatty():
+                    tell(f"{member.name}: {view.result_word(outcomes[member.name].loaded.result)}")
+        outcomes = {name: outcomes[name] for name in paths}
+        if kind is None:
+            wanted.show(outcomes[members[0].name].loaded)
+        elif wanted.as_json:
+            show_json(view.results(outcomes), indent=0)
+        else:
+            show(view.render(outcomes, kind))
+    _say_what_is_saved([each.file for each in outcomes.values() if each.file and not each.is_earlier])
+    if kind == "board" and not all(each.loaded.result.is_conclusive for each in outcomes.values()):
+        tell("With --resume, the same command loads only the boards that gave no result.")
+    runs = [each.loaded.run for each in outcomes.values() if len(each.loaded.run.trace)]
+    shared.write_report(wanted.writer, wanted.report, runs, wanted.columns)
+    return 0 if all(each.loaded.result.ok for each in outcomes.values()) else 1
+
+
+def _say_what_is_saved(paths: Sequence[Path]) -> None:
+    if len(paths) == 1:
+        tell(wrote(Files.beside(paths[0])))
+    elif paths:
+        tell(f"Wrote {len(paths)} runs in {paths[0].parent}/")
