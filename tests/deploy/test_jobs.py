@@ -174,3 +174,11 @@ def test_an_engine_that_is_not_running_is_named(tmp_path):
 
 def test_stop_wants_names_or_all():
     assert jetgauge("jobs", "stop").returncode == 2
+
+
+def test_a_job_is_held_to_its_requirements(cli):
+    options = ["--demo", "--container", "--duration", "1", "--ambient", "0", "--gpu", "0", "--json"]
+    done = cli("load", "low", *options, "--require", "power_watts>1", "--require", "power_watts > 100")
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["soak"]["ambient_celsius"]) == (1, 0)
+    assert [failure["detail"][:29] for failure in result["failures"]] == ["power_watts>100 does not hold"]

@@ -13,7 +13,6 @@ import numpy as np
 
 from jetgauge.loadgen.gpu.cuda import Buffer, kernel_source
 from jetgauge.loadgen.gpu.products import as_float64
-from support.processes import require
 
 _DTYPES = {0: np.float32, 2: np.float16, 3: np.int8, 10: np.int32, 14: np.uint16}
 _FENCE = 256  # bytes after each allocation, which no kernel may touch
@@ -24,6 +23,8 @@ def kernel_names():
 
 
 def compile_kernels(folder):
+    from support.processes import require  # a stand-in image has the rest of this file, but no pytest
+
     launchers = "".join(f"LAUNCHER({name})\n" for name in kernel_names())
     source, library = folder / "kernels.cpp", folder / "kernels.so"
     source.write_text(Path(__file__).with_suffix(".h").read_text() + kernel_source() + launchers)

@@ -1,6 +1,9 @@
 """Helpers for the load generator's tests."""
 
 import functools
+import json
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +14,7 @@ from jetgauge.loadgen.runner import open_load
 from jetgauge.model.reading import Reading
 from jetgauge.runs.load import run_load
 from jetgauge.support.errors import JetgaugeError
+from support.emulated_gpu import compile_kernels
 
 GPU_WORKLOADS = [kind.name for kind in KINDS.values() if kind.code]
 
@@ -58,3 +62,22 @@ def reasons(result):
 def run_profile(profile, sampler, **options):
     with open_load(profile, sampler, **options) as load:
         return run_load(load, sampler).result
+
+
+def stand_in_files(folder):
+    """Fill a folder that, on the PYTHONPATH, gives jetgauge the GPUs of stand_in_machine.py."""
+    compile_kernels(folder)
+    shutil.copy(Path(__file__).with_name("stand_in_machine.py"), folder / "sitecustomize.py")
+    (folder / "support").mkdir()
+    for name in ("__init__.py", "emulated_gpu.py", "nvml.py"):
+        shutil.copy(Path(__file__).with_name(name), folder / "support")
+    return folder
+
+
+def by_name(output):
+    """The runs in the JSON of a load on several boards or GPUs."""
+    return {run["name"]: run for run in json.loads(output)["runs"]}
+
+
+def reasons_by_name(output):
+    return {name: [each["reason"] for each in run["failures"]] for name, run in by_name(output).items()}

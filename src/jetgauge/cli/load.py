@@ -252,7 +252,7 @@ def _run_here(order: Order, listen: Address | None, wait_for_scrape: float | Non
                 loaded = run_load(
                     ready, sampler, stop, progress, announce, ambient_celsius=order.ambient_celsius
                 )
-            name_the_board(loaded.run.trace.subject, root)
+            name_the_board(loaded.run, root)
             loaded = held_to(wanted.requirements, loaded)
             try:
                 wanted.show(loaded)

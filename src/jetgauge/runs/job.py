@@ -34,7 +34,8 @@ from jetgauge.traces.recorder import Recorder
 
 GO, STOP, STILL_HERE = b"g", b"s", b"."
 STATUS_SECONDS = 2.0
-ORPHANED_SECONDS = 60.0
+_ORPHANED_SECONDS = 60.0
+_LAST_SECONDS = 30.0
 _POLL_SECONDS = 0.02
 
 
@@ -85,7 +86,7 @@ def work(orders: int, output: BinaryIO, stop: threading.Event) -> None:
 
 def _next_from(orders: int) -> bytes:
     try:
-        return os.read(orders, 1 << 16) if select.select([orders], [], [], ORPHANED_SECONDS)[0] else b""
+        return os.read(orders, 1 << 16) if select.select([orders], [], [], _ORPHANED_SECONDS)[0] else b""
     except OSError:
         return b""
 
@@ -96,6 +97,8 @@ def _obey(orders: int, commands: bytes, go: threading.Event, stop: threading.Eve
             go.set()
         commands = _next_from(orders) or STOP
     stop.set()
+    time.sleep(_LAST_SECONDS)
+    os._exit(1)  # the load is stuck in a driver, and nobody may be left to end it
 
 
 class _Reporter:
@@ -121,9 +124,9 @@ class _Reporter:
                 status.celsius = q.HOTTEST.of(run.reading, None)
         self._phases_sent += len(status.finished)
         if self._recorder and (until := self._recorder.complete_seconds) > self._sent_until:
-            rows, self._sent_until = self._recorder.part(self._sent_until, until), until
-            name_the_board(rows.subject, self._root)
-            status.rows = msgspec.Raw(packed(Run(rows)))
+            rows, self._sent_until = Run(self._recorder.part(self._sent_until, until)), until
+            name_the_board(rows, self._root)
+            status.rows = msgspec.Raw(packed(rows))
         self.send(status)
         return STATUS_SECONDS
 
@@ -146,5 +149,5 @@ def _load(
                 ambient_celsius=order.ambient_celsius,
                 on_start=reporter.follow,
             )
-    name_the_board(run.trace.subject, root)
+    name_the_board(run, root)
     return run

@@ -19,7 +19,7 @@ from jetgauge.loadgen.result import GPU_ERROR, MISSED_TARGET, REQUIREMENT, Failu
 from jetgauge.loadgen.runner import Load, Progress, loaded_gpu, open_load, sharing_notes
 from jetgauge.model import quantities as q
 from jetgauge.model.modules import identify, module_named
-from jetgauge.model.trace import Subject, Trace, weighted_mean
+from jetgauge.model.trace import Trace, weighted_mean
 from jetgauge.runs.requirements import Requirement, figures
 from jetgauge.runs.run import Run
 from jetgauge.runs.soak import soak_of
@@ -82,8 +82,9 @@ def held_to(requirements: Sequence[Requirement], loaded: Loaded) -> Loaded:
     return Loaded(run, replace(result, ok=result.ok and not unmet, failures=result.failures + unmet))
 
 
-def name_the_board(subject: Subject, root: Path) -> None:
+def name_the_board(run: Run, root: Path) -> None:
     """Add which board this is. No source reads the serial number, since Readings are served over HTTP."""
+    subject = run.trace.subject
     subject.host = readable(socket.gethostname())
     if subject.simulated:
         return
@@ -95,6 +96,8 @@ def name_the_board(subject: Subject, root: Path) -> None:
             subject.l4t = subject.l4t or read_l4t(tree)
             if not subject.module and (module := identify(read_compatible(tree))):
                 subject.name = subject.module = module.name
+                if run.load:
+                    run.load.platform = subject.platform
 
 
 def _add_board_figures(result: LoadResult, profile: Profile, trace: Trace, offset_seconds: float) -> None:
