@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/burn_in.py [--boards N] [--ssh]
 
-Each engine answers the Docker API on a socket of its own, and plays back what a real job on the simulated board
-wrote, at the same pace. Its result is stretched to ten minutes of rows, so the files are those of `accept`.
+Each engine answers the Docker API on a socket of its own, and plays back what a real job on the simulated
+board wrote, at the same pace. Its result is stretched to ten minutes of rows, as many as `accept` gives.
 With --ssh, as root, they are behind a real sshd on loopback, and this machine also does every board's half of
 the logins.
 """
@@ -131,9 +131,8 @@ def main():
     added = many[0] - one[0]
     print(f"1 board: {one[0]:.1f} s, with {one[1]:.1f} s of CPU")
     print(f"{options.boards} boards: {many[0]:.1f} s, with {many[1]:.1f} s of CPU on {os.cpu_count()} cores")
-    print(
-        f"{added:.1f} s more; target: at most {MOST_ADDED_SECONDS}: {'pass' if added <= MOST_ADDED_SECONDS else 'MISS'}"
-    )
+    verdict = "pass" if added <= MOST_ADDED_SECONDS else "MISS"
+    print(f"{added:.1f} s more; target: at most {MOST_ADDED_SECONDS} s: {verdict}")
     sys.exit(added > MOST_ADDED_SECONDS)
 
 

@@ -90,7 +90,7 @@ def loading(environment, hosts, *options):
 
 
 def job_after_some_load(machine):
-    """The stand-in GPU leaves this mark after three seconds of load, and two more reports with rows follow."""
+    """The stand-in GPU leaves its mark after three seconds of load. Two more reports with rows follow."""
     job = machine.engine.api.containers.get(NAME)
     wait_for(lambda: job.exec_run(["test", "-e", "/tmp/loaded-0"]).exit_code == 0, 60, "the load")
     output = job.attach(stream=True)

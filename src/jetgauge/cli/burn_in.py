@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import resource
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Mapping, Sequence
 
@@ -101,8 +101,9 @@ def _direct(
 ) -> int:
     """`outcomes` holds those known already. `kind` names the members, unless there can be only one."""
     profile, saver = order.profile(), wanted.saver
+    is_live = sys.stderr.isatty()
     with catching_signals(end_at_the_next) as signals, view.saving(saver, len(members), tell) as save:
-        with view.showing(members, outcomes, profile):
+        with view.showing(members, outcomes, profile) if is_live else nullcontext():
             burn_in = BurnIn(members, profile, signals.stop, timeout_seconds)
             ready = burn_in.check()
             begins = bool(ready) and not signals.stop.is_set()
@@ -115,7 +116,7 @@ def _direct(
                 outcomes[member.name] = Outcome(held_to(wanted.requirements, loaded), path)
                 if path:
                     save(loaded.run, path)
-                if kind and not sys.stderr.isatty():
+                if kind and not is_live:
                     tell(f"{member.name}: {view.result_word(outcomes[member.name].loaded.result)}")
         outcomes = {name: outcomes[name] for name in paths}
         if kind is None:

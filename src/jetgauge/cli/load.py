@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import re
 import sys
@@ -226,6 +227,8 @@ def _run_elsewhere(
 def _run_here(order: Order, listen: Address | None, wait_for_scrape: float | None, wanted: Wanted) -> int:
     """Return the exit status."""
     with catching_signals(end_at_the_next) as signals, ExitStack() as stack:
+        import numpy.ma  # noqa: F401 - or NumPy imports it when the load has been told to stop
+
         from jetgauge.loadgen.runner import Progress, open_load
         from jetgauge.runs.load import held_to, name_the_board, run_load
         from jetgauge.sampling.sampler import open_sampler
@@ -262,6 +265,7 @@ def _run_here(order: Order, listen: Address | None, wait_for_scrape: float | Non
                 shared.write_report(wanted.writer, wanted.report, [loaded.run], wanted.columns)
         if metrics:
             metrics.linger(stop)
+    gc.freeze()  # the exit need not take apart all that NumPy and CuPy have made
     return 0 if loaded.result.ok else 1
 
 

@@ -30,10 +30,8 @@ def without_other_cards(reading: Reading, gpu: str | None) -> Reading:
     others = {f"gpu{index}" for index in reading.gpus if gpu not in (None, index)}
     if not others:
         return reading
-    return replace(
-        reading,
-        temperatures={name: each for name, each in reading.temperatures.items() if name not in others},
-    )
+    own = {name: each for name, each in reading.temperatures.items() if name.partition("_")[0] not in others}
+    return replace(reading, temperatures=own)
 
 
 class Guard:

@@ -155,9 +155,7 @@ def live_table(members: Sequence[Member], ended: Mapping[str, Outcome], profile:
 
 @contextmanager
 def showing(members: Sequence[Member], ended: Mapping[str, Outcome], profile: Profile) -> Iterator[None]:
-    if not sys.stderr.isatty():
-        yield
-        return
+    """For a terminal on standard error."""
     from rich.console import Console
     from rich.live import Live
     from rich.text import Text

@@ -6,6 +6,7 @@ import random
 import secrets
 import socket
 import struct
+import threading
 import time
 from contextlib import contextmanager, suppress
 from typing import Any, Iterator
@@ -47,6 +48,7 @@ _STANDARD_OUTPUT = 1
 _FOUND_DEAD = 255  # the status that a starting engine gives to what was running when the last one vanished
 _WRONG_USAGE = 2
 _TURNED_AWAY = b"kex_exchange_identification"  # as by a jump host, which admits ten logins at a time
+_LOGINS = threading.Semaphore(32)  # hundreds at once would starve each other past their timeout
 _SSH_FIXES = {
     "Host key verification": "Check and accept its key once, with `ssh` to that address.",
     "Permission denied (": "No password is asked for: use `ssh-copy-id`, and `ssh-add` your key.",
@@ -115,13 +117,15 @@ class BoardChannel(Channel):
             self._client = DockerClient("unix:///unused", version="1.40", timeout=self._timeout_seconds)  # type: ignore[arg-type]
             self._client.api.trust_env = False  # a proxy of the user's is not on the way
             self._client.api.mount("http+docker://", self._route)
-            self._client.api._version = self._patiently(self._client.version, api_version=False)["ApiVersion"]  # type: ignore[attr-defined]
+            version = self._logging_in(self._client.version, api_version=False)
+            self._client.api._version = version["ApiVersion"]  # type: ignore[attr-defined]
             self._make_way()
             self._container = self._create()
             everything = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
             self._attachment = self._container.attach_socket(params=everything)
             self._socket = self._attachment._sock
-            self._patiently(self._container.start)  # over a second connection
+            self._logging_in(self._client.ping)  # the attachment has taken the first connection
+            self._container.start()
 
     def receive(self, seconds: float) -> bytes | None:
         data = super().receive(seconds)
@@ -176,7 +180,7 @@ class BoardChannel(Channel):
         """A container's output ends a moment before the engine knows its status."""
         deadline = time.monotonic() + (0 if is_silent else 5)
         while True:
-            state: dict[str, Any] = self._patiently(self._client.api.inspect_container, self._id)["State"]
+            state: dict[str, Any] = self._logging_in(self._client.api.inspect_container, self._id)["State"]
             if not state["Running"] or time.monotonic() >= deadline:
                 return state
             time.sleep(0.1)
@@ -193,12 +197,14 @@ class BoardChannel(Channel):
         self._route = _Route(self._host, self._timeout_seconds)
         self._client.api.mount("http+docker://", self._route)
 
-    def _patiently(self, request: Any, *arguments: Any, **options: Any) -> Any:
-        """For a request that needs a new login."""
-        deadline = time.monotonic() + self._timeout_seconds
+    def _logging_in(self, request: Any, *arguments: Any, **options: Any) -> Any:
+        """Make a request that may need a new connection."""
+        deadline = 0.0
         while True:
             try:
-                return request(*arguments, **options)
+                with _LOGINS:
+                    deadline = deadline or time.monotonic() + self._timeout_seconds
+                    return request(*arguments, **options)
             except APIError:
                 raise
             except OSError:
