@@ -219,8 +219,10 @@ def costs(card, runs):
         (failure,) = json.loads(process.stdout.readline())["failures"]
         stopped = time.monotonic() - sent
         process.stdout.read()
-        note = f"{failure['reason']}; exit status {process.wait()} after {time.monotonic() - sent:.2f} s"
+        status, exited = process.wait(), time.monotonic() - sent
+        note = f"{failure['reason']}; exit status {status}"
         report(f"{workload}, {number.name} to GPU idle and result out", stopped, "s", at_most=0.3, note=note)
+        report("  to the exit", exited, "s", at_most=0.3)
 
 
 def main():

@@ -1,5 +1,6 @@
 """Several GPUs at once, on stand-in cards, and the list of a burn-in's boards."""
 
+import json
 import os
 import pty
 import signal
@@ -8,20 +9,27 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import msgspec
+import numpy as np
 import psutil
 import pytest
 
 from jetgauge.loadgen.gpu.cuda import Device
 from jetgauge.loadgen.jobs.hosts import Host, read_hosts
-from jetgauge.loadgen.profile import load_profile
+from jetgauge.loadgen.profile import Order, load_profile, read_profile
 from jetgauge.loadgen.result import Failure
+from jetgauge.model import quantities as q
 from jetgauge.runs.burn_in import Stage
-from jetgauge.runs.job import Status
+from jetgauge.runs.job import GO, Status
+from jetgauge.runs.run import Run
 from jetgauge.runs.saved import open_beside
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.views.burn_in import live_table
+from jetgauge.support.files import Writer
+from jetgauge.views.burn_in import live_table, saving
+from jetgauge.views.saving import Saver
 from support.loads import by_name, reasons_by_name, require_gpu, stand_in_files
 from support.processes import JETGAUGE, jetgauge, running, wait_for
+from support.traces import trace_at
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
@@ -42,10 +50,11 @@ def cards(stand_in, tmp_path):
 
 def test_each_card_is_verified_and_guarded_by_itself(cards):
     options = ["--gpu", "all", "-o", "runs", "--json", "--require", "power_watts<450"]
-    done = jetgauge("load", "light.toml", *options, env=cards("sound,hot,wrong,throttling,sound"))
+    done = jetgauge("load", "light.toml", *options, env=cards("slow,hot,wrong,throttling,sound"))
     expected = {"0": [], "1": ["too-hot"], "2": ["wrong-results"], "3": [], "4": ["requirement"]}
     assert (done.returncode, reasons_by_name(done.stdout)) == (1, expected)
     runs = by_name(done.stdout)
+    assert min(run["started_at"] for run in runs.values()) > Path("slow-one-started").stat().st_mtime
     assert [list(runs[name]["throttled_after_seconds"]) for name in "03"] == [[], ["thermal"]]
     phases = [runs[name]["phases"][0] for name in "03"]
     assert [(each["watts"], each["peak_celsius"]) for each in phases] == [(100, 50), (400, 53)]
@@ -65,11 +74,46 @@ def test_only_the_cards_that_are_asked_for_are_loaded(cards, gpus, hidden):
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "2 of 2 GPUs passed.")
 
 
+@pytest.mark.once
+def test_a_card_that_hangs_or_crashes_costs_only_its_own_result(cards):
+    options = ["--gpu", "all", "--timeout", 8, "--json"]
+    done = jetgauge("load", "light.toml", *options, env=cards("stuck,crashing,sound"))
+    assert reasons_by_name(done.stdout) == {"0": ["hung"], "1": ["killed"], "2": []}
+
+
+def test_a_job_stops_when_its_director_falls_silent():
+    script = "import sys, threading, jetgauge.runs.job as job; job._ORPHANED_SECONDS = 3;"
+    script += "job.work(0, sys.stdout.buffer, threading.Event())"
+    with running([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write(msgspec.json.encode(Order(*read_profile("low"), 3600, demo=True)) + b"\n" + GO)
+        process.stdin.flush()
+        last = json.loads(process.stdout.read().splitlines()[-1])
+    assert [failure["reason"] for failure in last["run"]["load"]["failures"]] == ["interrupted"]
+
+
+def test_many_runs_are_saved_side_by_side_and_one_that_cannot_be_stops_no_other(monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 1})
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # for the rows that are rescued
+    Path("3.json").mkdir()
+    told = []
+
+    def save_all():
+        with saving(Saver(Writer(print)), 10, told.append) as save:
+            for n in range(10):
+                save(Run(trace_at([0, 1], {q.POWER: np.full(2, n + 1.0)})), Path(f"{n}.csv"))
+
+    with pytest.raises(JetgaugeError, match="1 of the runs could not be saved"):
+        save_all()
+    assert [open_beside(Path(f"{n}.csv")).energy_joules for n in (0, 4, 9)] == [2, 10, 20]
+    assert ("3.json is not a regular file" in told[0], "rows are kept in" in told[0]) == (True, True)
+
+
 def test_a_gpu_that_is_not_there_loads_none(cards):
     done = jetgauge("load", "low", "--gpu", "0,7", env=cards("sound,sound"))
     assert (done.returncode, done.stdout, "There is no GPU 7" in done.stderr) == (1, "", True)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_terminal_gets_one_table_and_no_load_outlives_the_command(cards, number):
     ours, theirs = pty.openpty()

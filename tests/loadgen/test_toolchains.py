@@ -62,6 +62,8 @@ def test_every_kernel_compiles(nvrtc_version, capability):
 RUNTIME = "cupy_backends/cuda/api/runtime."
 CALLS = {
     "getDeviceProperties": (RUNTIME, "getDeviceProperties(int device)"),
+    "getDeviceCount": (RUNTIME, "getDeviceCount()"),
+    "setDevice": (RUNTIME, "setDevice(int device)"),
     "deviceGetAttribute": (RUNTIME, "deviceGetAttribute(int attrib, int device)"),
     "memGetInfo": (RUNTIME, "memGetInfo()"),
     "malloc": (RUNTIME, "malloc(size_t size)"),

@@ -1,7 +1,8 @@
 """A machine with emulated GPUs, for every jetgauge that finds this file as its `sitecustomize`.
 
 The real kernels run on the CPU, from kernels.so beside this file. Each GPU has a character: sound, hot (it
-passes its limit once loaded), throttling (likewise its throttle point), wrong, or stuck (in a driver call).
+passes its limit once loaded), throttling (likewise its throttle point), wrong, stuck (in a driver call),
+crashing, or slow (to start).
 
 With $STAND_IN_CARDS, such as "sound,hot", the GPUs are cards behind NVML. Otherwise this is an Orin Nano as a
 container sees it, whose serial number ends with its character.
@@ -9,6 +10,7 @@ container sees it, whose serial number ends with its character.
 
 import ctypes
 import os
+import signal
 import tempfile
 import threading
 import time
@@ -38,6 +40,9 @@ class Device(EmulatedDevice):
     def __init__(self, address=ADDRESSES[0]):
         super().__init__(ctypes.CDLL(str(Path(__file__).with_name("kernels.so"))))
         self.address, self.index, self.loaded_since = address, ADDRESSES.index(address), None
+        if characters[self.index] == "slow":
+            time.sleep(AFTER_SECONDS)
+            (_MARKS / "slow-one-started").touch()
 
     @staticmethod
     def addresses():
@@ -51,6 +56,8 @@ def submit(workload, steps, real=Workload.submit):
         (_MARKS / f"loaded-{device.index}").touch()
     if shows(device.index, "stuck"):
         time.sleep(3600)
+    if shows(device.index, "crashing"):
+        os.kill(os.getpid(), signal.SIGKILL)
     return real(workload, steps)
 
 

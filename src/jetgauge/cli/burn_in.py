@@ -137,4 +137,6 @@ def _say_what_is_saved(paths: Sequence[Path]) -> None:
     if len(paths) == 1:
         tell(wrote(Files.beside(paths[0])))
     elif paths:
-        tell(f"Wrote {len(paths)} runs in {paths[0].parent}/")
+        tell(
+            f"Wrote {len(paths)} runs in {paths[0].parent}/. `jetgauge analyze` of that folder compares them."
+        )
