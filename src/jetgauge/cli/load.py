@@ -18,6 +18,7 @@ from jetgauge.cli.options import demo_option, duration, json_option, root_option
 from jetgauge.cli.serve import listen_address
 from jetgauge.cli.wanted import Wanted
 from jetgauge.http.address import Address
+from jetgauge.support.text import readable
 
 if TYPE_CHECKING:
     from jetgauge.loadgen.profile import Order
@@ -180,7 +181,8 @@ def load(
     require_this_machine(source, root)
 
     gpu = gpus[0] if gpus and not are_several else None
-    order = Order(*read_profile(name), seconds, ambient, demo, source, str(root.absolute()), gpu)
+    origin, text = read_profile(name)
+    order = Order(readable(origin), text, seconds, ambient, demo, source, str(root.absolute()), gpu)
     order.profile()  # a fault in it shows before anything starts
     file = None if is_built_in(name) else Path(name)
     if print_only:

@@ -93,6 +93,11 @@ class LoadResult(msgspec.Struct):
         return min(self.throttled_after_seconds.values(), default=None)
 
     @property
+    def soak_phase(self) -> Optional[PhaseResult]:
+        wanted = self.soak and (self.soak.phase, self.soak.seconds)
+        return next((phase for phase in self.phases if (phase.name, phase.seconds) == wanted), None)
+
+    @property
     def is_verified(self) -> bool:
         """Whether it computed anything that could have been wrong."""
         return any(phase.errors is not None for phase in self.phases)

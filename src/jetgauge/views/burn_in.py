@@ -55,7 +55,7 @@ def render(outcomes: Mapping[str, Outcome], kind: str) -> str:
     ]
     # What every one says is said once.
     notes = Counter(note for result in results.values() for note in result.notes)
-    loaded = sum(bool(result.phases) for result in results.values())
+    loaded = sum(bool(result.notes) or result.is_conclusive for result in results.values())
     remarks += [
         f"{name}: {note}" for name, result in results.items() for note in result.notes if notes[note] < loaded
     ]
@@ -73,10 +73,7 @@ def _throttled(result: LoadResult) -> list[str]:
 
 def _row(name: str, loaded: Loaded) -> list[str]:
     run, result = loaded
-    soak = result.soak or Soak("", 0)
-    phase = next(
-        (each for each in result.phases if (each.name, each.seconds) == (soak.phase, soak.seconds)), None
-    )
+    soak, phase = result.soak or Soak("", 0), result.soak_phase
     rate = phase and (
         scaled(phase.operations_per_second, f"{phase.operation_unit}/s")
         or scaled(phase.bytes_per_second, "B/s")
