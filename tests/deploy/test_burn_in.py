@@ -107,6 +107,7 @@ def containers(machines):
     return [each.name for machine in machines for each in machine.engine.api.containers.list(all=True)]
 
 
+@pytest.mark.once
 def test_each_faulty_board_is_named_and_a_rerun_redoes_those_with_no_result(
     machines, board, environment, keys
 ):
