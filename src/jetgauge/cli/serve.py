@@ -78,10 +78,11 @@ def serve(
     """Serve this board's metrics to Prometheus, and a live page.
 
     \b
-    /metrics  for Prometheus
-    /healthz  200 while the data is fresh, else 503
-    /reading  the latest reading, as JSON
-    /         the live page
+    /metrics         for Prometheus
+    /healthz         200 while the data is fresh, else 503
+    /reading         the latest reading, as JSON
+    /GPUMetrics.csv  the last ten minutes
+    /                the live page
     """
     if not 0.1 <= interval <= 1:
         raise click.BadParameter(
@@ -94,6 +95,9 @@ def serve(
     )
     try:
         from jetgauge.exporter import PUBLIC_PATHS, routes, totals_only
+        from jetgauge.exporter.analyst import Analyst
+        from jetgauge.exporter.history import History
+        from jetgauge.exporter.page import page_routes
         from jetgauge.http.security import Credentials, tls_context
         from jetgauge.http.server import Server
         from jetgauge.sampling.sampler import open_sampler
@@ -113,9 +117,11 @@ def serve(
             keep_trying=True,
             sparing=True,
             log=tell,
-        ) as sampler:
-            for_strangers = None if share_processes else routes(totals_only(sampler.latest))
-            server.start(routes(sampler.latest), for_strangers=for_strangers, public=PUBLIC_PATHS)
+        ) as sampler, History(sampler.now) as history:
+            analyst = Analyst("jetgauge.views.page", history, sampler.latest)
+            whole = {**page_routes(analyst, shows_processes=True), **routes(sampler.latest)}
+            totals = {**page_routes(analyst, shows_processes=False), **routes(totals_only(sampler.latest))}
+            server.start(whole, for_strangers=None if share_processes else totals, public=PUBLIC_PATHS)
             tell(f"Serving {sampler.latest().platform} at {server.url}/metrics")
             while True:
                 signal.pause()

@@ -1,17 +1,10 @@
-"""A Reading as metrics, a health check and a live page. None of it touches hardware."""
+"""A Reading as metrics, as JSON and as a health check. None of it touches hardware."""
 
 from __future__ import annotations
 
-import base64
-import hashlib
 import math
-import re
 import threading
-import time
-from collections import deque
-from email.message import Message
 from http import HTTPStatus
-from pathlib import Path
 from typing import Callable, Iterator, List, Tuple
 
 import msgspec
@@ -33,9 +26,7 @@ _MAX_FORMATS = 8  # clients choose the format, so the caches need a bound
 def routes(latest: Callable[[], Reading]) -> dict[str, Route]:
     renderer = Renderer()
     return {
-        "/": _page,
         "/metrics": lambda headers: renderer.response(latest(), wanted_format(headers)),
-        "/gauges": _Gauges(latest),
         "/healthz": lambda _: _health(latest()),
         "/reading": lambda _: Response(msgspec.json.encode(latest()), "application/json"),
     }
@@ -64,37 +55,6 @@ def _health(reading: Reading) -> Response:
         b"stale: no source delivers fresh data. /reading gives the cause under `sources`.\n",
         status=HTTPStatus.SERVICE_UNAVAILABLE,
     )
-
-
-class _Gauges:
-    """The live page's state. Its busy share is the mean since a request of about a second before."""
-
-    def __init__(self, latest: Callable[[], Reading]) -> None:
-        self._latest = latest
-        self._served: deque[tuple[float, Reading]] = deque(maxlen=2)
-
-    def __call__(self, _: Message) -> Response:
-        from jetgauge.model.gauges import page_state  # an exporter that nobody looks at is spared it
-
-        now, reading, served = time.monotonic(), self._latest(), list(self._served)
-        earlier = next((each for at, each in reversed(served) if 0.5 <= now - at <= 3), None)
-        if not served or now - served[-1][0] >= 0.5:
-            self._served.append((now, reading))
-        return Response(msgspec.json.encode(page_state(reading, earlier)), "application/json")
-
-
-def _page(_: Message) -> Response:
-    html = Path(__file__).with_name("page.html").read_bytes()
-    scripts = " ".join(
-        f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'"
-        for script in re.findall(rb"<script[^>]*>(.*?)</script>", html, re.DOTALL)
-    )
-    # No frame-ancestors: notebooks show the page in a frame, and it has nothing to click on a user's behalf.
-    policy = (
-        f"default-src 'none'; script-src {scripts}; style-src 'unsafe-inline'; img-src data:; "
-        "connect-src 'self'; base-uri 'none'; form-action 'none'"
-    )
-    return Response(html, "text/html; charset=utf-8", headers=(("Content-Security-Policy", policy),))
 
 
 class Renderer:

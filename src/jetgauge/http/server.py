@@ -17,7 +17,7 @@ from contextlib import suppress
 from email.message import Message
 from functools import lru_cache
 from http import HTTPStatus
-from http.client import LineTooLong
+from http.client import HTTPMessage, LineTooLong
 from http.server import BaseHTTPRequestHandler
 from io import BufferedReader
 from typing import Callable, Collection, Mapping, NamedTuple
@@ -45,7 +45,13 @@ class Response(NamedTuple):
     headers: tuple[tuple[str, str], ...] = ()
 
 
-Route = Callable[[Message], Response]  # given the request's headers
+class Request(HTTPMessage):
+    """A request's headers, and the part of its address after `?`."""
+
+    query = ""
+
+
+Route = Callable[[Request], Response]
 
 
 class Server:
@@ -98,7 +104,7 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def answer(self, connection: socket.socket, peer: str, path: str, headers: Message) -> Response:
+    def answer(self, connection: socket.socket, peer: str, path: str, headers: Request) -> Response:
         credentials = None if path in self._public else self._credentials
         if credentials and not credentials.accept(headers.get("Authorization", "")):
             return Response(
@@ -167,6 +173,8 @@ class _LimitedReader(BufferedReader):
 
 class _Conversation(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    MessageClass = Request
+    headers: Request
     timeout = IDLE_SECONDS
     disable_nagle_algorithm = True
     error_content_type = "text/plain; charset=utf-8"
@@ -192,7 +200,7 @@ class _Conversation(BaseHTTPRequestHandler):
         if headers.get("Content-Length", "0") != "0" or "Transfer-Encoding" in headers:
             self.send_error(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, explain="Send no request body")
             return
-        path = self.path.partition("?")[0]
+        path, _, headers.query = self.path.partition("?")
         response = self._owner.answer(self.connection, self.client_address[0], path, headers)
         extra = "".join([f"{name}: {value}\r\n" for name, value in response.headers])
         head = (
@@ -257,7 +265,7 @@ def wanted_format(headers: Message) -> Format:
     return _negotiate(headers.get("Accept", ""), headers.get("Accept-Encoding", ""))
 
 
-def metrics_route(registry: CollectorRegistry) -> Route:
+def metrics_route(registry: CollectorRegistry) -> Callable[[Message], Response]:
     """Collect from the registry at each scrape."""
 
     def route(headers: Message) -> Response:

@@ -2,19 +2,44 @@
 
 from __future__ import annotations
 
+import re
 from typing import Callable, List, NamedTuple, Optional
 
 import msgspec
 
 from jetgauge.model import quantities as q
+from jetgauge.model.modules import is_thor
 from jetgauge.model.quantities import Live, Quantity
 from jetgauge.model.reading import GAUGE_SECONDS, Gpu, Reading, Temperature, is_capped
 from jetgauge.support.text import say
-from jetgauge.support.units import CELSIUS, MEBIBYTES, MEGAHERTZ, PERCENT, RPM, WATTS, scaled
+from jetgauge.support.units import MEBIBYTES, MEGAHERTZ, PERCENT, RPM, scaled
 
 _LIVE = sorted(((each.live, each) for each in q.QUANTITIES if each.live), key=lambda pair: pair[0].place)
 _UNITS = {each.key: each.unit for each in q.QUANTITIES}
 _SCALE_STEP = 5  # with no limit to go by, a scale ends at a multiple of this
+
+# By the kernel's name for each, without its number.
+_SENSORS = {
+    "cpu": "CPU", "bcpu": "CPU", "mcpu": "CPU", "gpu": "GPU", "cv": "vision engines", "soc": "chip",
+    "tj": "chip", "ao": "chip", "aux": "chip", "pll": "chip", "tdiode": "chip", "tboard": "circuit board",
+}  # fmt: skip
+_COOLED = {"CPU": re.compile("cpu"), "GPU": re.compile(r"gpu|\.g[a-z]\d+b")}  # devfreq-17000000.ga10b
+_THROTTLERS = {
+    "power": "its power limit",
+    "thermal": "heat",
+    "hardware": "a safeguard in its hardware",
+    "power_brake": "a signal from the power supply",
+    "clock_setting": "a clock setting",
+}
+_SOURCES = {"kernel": "the board's sensors", "nvml": "NVIDIA's driver", "drm": "the graphics driver"}
+
+
+class Mark(NamedTuple):
+    """A figure beside a gauge's value, in the same unit."""
+
+    kind: str  # second, for another line; limit; or peak
+    name: str
+    value: Optional[float]
 
 
 class Gauge(msgspec.Struct, omit_defaults=True):
@@ -25,21 +50,22 @@ class Gauge(msgspec.Struct, omit_defaults=True):
     value: Optional[float]
     text: str  # empty where the value is unknown
     full_scale: Optional[float] = None  # None where the board tells no limit
-    limit: Optional[float] = None
-    second: Optional[float] = None  # a figure that is drawn beside the value
-    details: List[str] = []
+    details: List[str] = []  # the marks and the remarks, as text
+    marks: List[Mark] = []
+    remarks: List[str] = []
+    name: str = ""  # that tells the value from a second line
+    gpu: Optional[str] = None  # None for a figure of the whole machine
 
-    def label_of(self, value: float) -> str:
+    def label_of(self, value: float | None) -> str:
         return _UNITS[self.key].brief(value)
 
 
 class _Context(NamedTuple):
     """What is known of a gauge besides its value."""
 
-    details: list[str]
+    details: list[str | Mark]
     full_scale: float | None = None
-    limit: float | None = None
-    second: float | None = None
+    name: str = ""
 
 
 def busy_share(gpu: Gpu, earlier: Gpu | None) -> float | None:
@@ -83,54 +109,50 @@ def gauges_of(reading: Reading, earlier: Reading | None) -> list[Gauge]:
     ] + shared
 
 
-def page_state(reading: Reading, earlier: Reading | None) -> dict[str, object]:
-    """All that the live page shows, in the words and figures that it shows."""
+def may_lack_root(reading: Reading) -> bool:
+    """Whether want of root is the likely cause of a missing figure, and not a Thor's ways or a failure."""
+    has_debugfs = reading.memory.bandwidth_ratio is not None or (
+        reading.engines and "jtop" not in reading.sources
+    )
+    is_whole = all(source.up for source in reading.sources.values())
+    return reading.is_jetson and is_whole and not is_thor(reading.board) and not has_debugfs
+
+
+class PageState(msgspec.Struct):
+    """What the live page shows of one instant."""
+
+    platform: str
+    about: List[str]
+    warnings: List[str]
+    gauges: List[Gauge]
+
+
+def page_state(reading: Reading, earlier: Reading | None) -> PageState:
     board = reading.board
     about = [
         say("power mode ", board.power_mode),
         "clocks pinned" * bool(board.clocks_pinned),
-        say("L4T ", board.l4t),
+        say("Jetson Linux ", board.l4t),
     ]
-    cards = []
-    for gauge in gauges_of(reading, earlier):
-        highest = max(gauge.value or 0, gauge.second or 0)
-        top = max(gauge.full_scale or 0, gauge.limit or 0)
-        top = top if top >= highest else scale_above(highest)
-        cards.append(
-            {**msgspec.to_builtins(gauge), "top": top, "top_text": gauge.label_of(top) if top else ""}
-        )
-    processes = [
-        {
-            "name": each.name,
-            "pid": each.pid,
-            "container": each.container,
-            "memory": MEBIBYTES.brief(each.gpu_memory_bytes),
-        }
-        for each in sorted(reading.processes, key=lambda process: -process.gpu_memory_bytes)
-    ]
-    return {
-        "platform": reading.platform,
-        "about": list(filter(None, about)),
-        "live": reading.is_fresh,
-        "warnings": _warnings(reading),
-        "overcurrent_events": q.OVERCURRENT_EVENTS.of(reading, None),
-        "gauges": cards,
-        "processes": processes,
-        "has_gpu_memory": any(gpu.memory_used_bytes is not None for gpu in reading.gpus.values()),
-    }
+    gauges = gauges_of(reading, earlier)
+    return PageState(reading.platform, list(filter(None, about)), _warnings(reading), gauges)
 
 
 def _warnings(reading: Reading) -> list[str]:
-    def active(flags: dict[str, bool]) -> str:
-        return ", ".join(name for name, is_set in flags.items() if is_set)
-
     warnings = [
-        f"No fresh data from {name}. {each.message}" for name, each in reading.sources.items() if not each.up
+        f"No fresh data from {_SOURCES.get(name, name)}. {each.message}"
+        for name, each in reading.sources.items()
+        if not each.up
     ]
-    warnings.append(say("Heat is lowering the clocks: ", active(reading.thermal_throttled), "."))
-    warnings += [
-        say(f"GPU {index} is throttled: ", active(gpu.throttled), ".") for index, gpu in reading.gpus.items()
-    ]
+    if coolers := " ".join(name for name, is_on in reading.thermal_throttled.items() if is_on):
+        parts = " and the ".join(part for part, pattern in _COOLED.items() if pattern.search(coolers))
+        warnings.append(f"Heat is slowing the {parts or 'board'} down.")
+    for index, gpu in reading.gpus.items():
+        causes = [
+            _THROTTLERS.get(key, key.replace("_", " ")) for key, is_on in gpu.throttled.items() if is_on
+        ]
+        which = f"GPU {index}" if len(reading.gpus) > 1 else "The GPU"
+        warnings.append(say(f"{which} is slowed down by ", " and by ".join(causes), "."))
     return list(filter(None, warnings))
 
 
@@ -140,6 +162,12 @@ def _gauge(quantity: Quantity, live: Live, reading: Reading, earlier: Reading | 
         value = shown_share(gpu, earlier.gpus.get(index) if earlier else None)
     context = _CONTEXTS[quantity](reading, gpu) if quantity in _CONTEXTS else _Context([])
     which = index if len(reading.gpus) > 1 else ""
+    # With no fresh source, the cause of a missing figure is the source's, whatever a gauge would suggest.
+    details = context.details if reading.is_fresh else []
+    texts = [
+        each if isinstance(each, str) else say(f"{each.name} ", quantity.unit.brief(each.value))
+        for each in details
+    ]
     return Gauge(
         quantity.key,
         live.label.format(f"GPU{which}"),
@@ -148,64 +176,70 @@ def _gauge(quantity: Quantity, live: Live, reading: Reading, earlier: Reading | 
         value,
         quantity.unit.brief(value),
         1 if quantity.unit is PERCENT else context.full_scale,
-        context.limit,
-        context.second,
-        # With no fresh source, the cause of a missing figure is the source's, whatever a gauge would suggest.
-        list(filter(None, context.details)) if reading.is_fresh else [],
+        details=list(filter(None, texts)),
+        marks=[each for each in details if isinstance(each, Mark) and each.value is not None],
+        remarks=[each for each in details if isinstance(each, str) and each],
+        name=context.name,
+        gpu=index if "{}" in live.label else None,
     )
 
 
 def _busy(reading: Reading, gpu: Gpu) -> _Context:
     name = gpu.name if len(reading.gpus) > 1 else None
-    return _Context([say("peak ", PERCENT.brief(gpu.utilization_peak_ratio)), name or ""])
+    return _Context([Mark("peak", "peak", gpu.utilization_peak_ratio), name or ""])
 
 
 def _clock(_: Reading, gpu: Gpu) -> _Context:
-    """Against the rated clock, so that a low ceiling does not pass for full speed."""
+    """Against the rated clock, so that a low ceiling does not pass for full speed. Only that is a limit."""
     ceiling, rated = gpu.clock.max_hertz, gpu.clock.rated_hertz
-    details = [
-        say("ceiling ", MEGAHERTZ.brief(ceiling)),
-        say("rated ", MEGAHERTZ.brief(rated if is_capped(ceiling, rated) else None)),
-    ]
-    return _Context(details, rated or ceiling, ceiling)
+    if is_capped(ceiling, rated):
+        return _Context([Mark("limit", "ceiling", ceiling), say("rated ", MEGAHERTZ.brief(rated))], rated)
+    return _Context([say("ceiling ", MEGAHERTZ.brief(ceiling))], max(rated or 0, ceiling or 0) or None)
 
 
 def _bandwidth(reading: Reading, _: Gpu) -> _Context:
     memory = reading.memory
-    traffic = scaled(memory.bandwidth_bytes_per_second, "B/s")
-    if memory.bandwidth_ratio is None and traffic:
-        return _Context([f"about {traffic}", "the share needs root"])
-    if memory.bandwidth_ratio is None:
-        return _Context(["not reported; most Jetsons need root" if reading.is_jetson else "not reported"])
-    return _Context([say("about ", traffic), say("EMC ", MEGAHERTZ.brief(memory.clock.hertz))])
+    traffic = say("about ", scaled(memory.bandwidth_bytes_per_second, "B/s"))
+    if memory.bandwidth_ratio is not None:
+        return _Context([traffic, say("clock ", MEGAHERTZ.brief(memory.clock.hertz))])
+    if may_lack_root(reading):
+        return _Context(
+            [traffic, "the share needs root" if traffic else "not reported; most Jetsons need root"]
+        )
+    return _Context([traffic or "not reported"])
 
 
 def _ram(reading: Reading, gpu: Gpu) -> _Context:
-    memory, gpu_bytes = reading.memory, None if gpu.is_card else gpu.memory_used_bytes
-    sizes = {"of ": memory.total_bytes, "GPU ": gpu_bytes, "swap ": memory.swap_used_bytes or None}
-    details = [say(word, MEBIBYTES.brief(size)) for word, size in sizes.items()]
-    return _Context(details, memory.total_bytes, second=gpu_bytes)
+    memory = reading.memory
+    details: list[str | Mark] = [
+        say("of ", MEBIBYTES.brief(memory.total_bytes)),
+        Mark("second", "GPU", None if gpu.is_card else gpu.memory_used_bytes),
+        say("swap ", MEBIBYTES.brief(memory.swap_used_bytes or None)),
+    ]
+    return _Context(details, memory.total_bytes, "CPU and GPU")
 
 
 def _cpu(reading: Reading, _: Gpu) -> _Context:
-    busiest = q.CPU_BUSIEST_CORE.of(reading, None)
+    busiest = Mark("second", "busiest core", q.CPU_BUSIEST_CORE.of(reading, None))
     fastest = max((core.clock.hertz for core in reading.cpus.values() if core.clock.hertz), default=None)
-    return _Context([say("busiest core ", PERCENT.brief(busiest)), MEGAHERTZ.brief(fastest)], second=busiest)
+    return _Context([busiest, MEGAHERTZ.brief(fastest)], name="all cores")
 
 
 def _power(reading: Reading, gpu: Gpu) -> _Context:
     if reading.board_power_watts is not None and not gpu.is_card:
         return _Context(["the whole module"])
     limit = gpu.power_limit_watts
-    return _Context([say("limit ", WATTS.brief(limit)) if gpu.power_watts else "not reported"], limit, limit)
+    return _Context([Mark("limit", "limit", limit) if gpu.power_watts else "not reported"], limit)
 
 
 def _heat(reading: Reading, _: Gpu) -> _Context:
     known = [(name, sensor) for name, sensor in reading.temperatures.items() if sensor.celsius is not None]
     name, hottest = max(known, key=lambda entry: entry[1].celsius or 0, default=("", Temperature()))
+    kind = name.rstrip("0123456789")
+    place = f"GPU {name[3:]}" if kind == "gpu" and len(reading.gpus) > 1 else _SENSORS.get(kind, name)
     limit = hottest.throttle_celsius
     fans = [say("fan ", RPM.brief(fan.rpm) or PERCENT.brief(fan.pwm_ratio)) for fan in reading.fans.values()]
-    return _Context([name, say("throttles at ", CELSIUS.brief(limit)), *fans], limit or 100, limit)
+    return _Context([place.strip(), Mark("limit", "throttles at", limit), *fans], limit or 100)
 
 
 _CONTEXTS: dict[Quantity, Callable[[Reading, Gpu], _Context]] = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 from jetgauge.model.reading import Reading
 
@@ -16,6 +16,8 @@ class Judgement(NamedTuple):
     reason: str
     seconds: float  # how long the evidence is; 0 for one reading
     limits: list[str]
+    limit_ids: Sequence[str] = ()  # of each of those
+    cause: str | None = None
 
 
 class Recent:
@@ -30,9 +32,12 @@ class Recent:
         """The reading before the newest, unless a break lies between them."""
         return self._readings[-2][1] if len(self._readings) > 1 else None
 
-    def add(self, reading: Reading) -> int:
-        """Return the number of intervals that were missed before it, as while suspended."""
-        now = time.monotonic()
+    def add(self, reading: Reading, seconds: float | None = None) -> int:
+        """Return the number of intervals that were missed before it, as while suspended.
+
+        `seconds` is when it was taken, if that is not now.
+        """
+        now = time.monotonic() if seconds is None else seconds
         missed = max(round((now - self._readings[-1][0]) / self._interval) - 1, 0) if self._readings else 0
         if missed:
             self._readings.clear()
@@ -55,9 +60,11 @@ class Recent:
             return Judgement("undetermined", "There is no fresh GPU figure.", 0, [])
         seconds = now.end_seconds - now.start_seconds if self.earlier else 0
         limits = [limit.evidence for limit in assessment.limits]
+        ids = [limit.id for limit in assessment.limits]
         # A level figure proves nothing here: it may be one sample of an exporter's, seen several times.
         may_rise = "memory_bandwidth_percent" in now.evidence and seconds < EMC_SETTLING_SECONDS
         if may_rise and str(now.verdict) == "gpu-bound":
             reason = "The GPU is busy, but was seen too briefly for the memory figure, which may be rising."
-            return Judgement("undetermined", reason, seconds, limits)
-        return Judgement(str(now.verdict), now.reason, seconds, limits)
+            return Judgement("undetermined", reason, seconds, limits, ids)
+        cause = str(now.cause) if now.cause else None
+        return Judgement(str(now.verdict), now.reason, seconds, limits, ids, cause)
