@@ -35,7 +35,6 @@ def test_only_the_command_line_imports_click():
 
 
 def test_the_exporter_imports_no_numpy_even_for_its_page():
-    code = (
-        "import sys, jetgauge.exporter, jetgauge.model.gauges, jetgauge.sampling.sampler; print(*sys.modules)"
-    )
+    modules = "jetgauge.exporter.page, jetgauge.model.gauges, jetgauge.sampling.sampler, jetgauge.cli.serve"
+    code = f"import sys, {modules}; print(*sys.modules)"
     assert "numpy" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()

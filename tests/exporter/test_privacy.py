@@ -13,16 +13,22 @@ from support import boards
 from support.exporter import get, parse_metrics, serving
 from support.processes import JETGAUGE, missing, require
 
-PATHS = list(routes(Reading))
+PATHS = [*routes(Reading), "/", "/GPUMetrics.csv?columns=all", "/gauges", "/history"]
+NAMING = {"/metrics", "/reading", "/gauges", "/history"}
 PRIVATE = ["my model.py", "Xorg", "c0ffee123456"]
 ELSEWHERE = "192.0.2.7"
 CLIENT = """
-import http.client, json, sys
+import http.client, json, sys, time
 address, source, headers, *paths = sys.argv[1:]
 def body(path):
     connection = http.client.HTTPConnection(address, timeout=10, source_address=(source, 0))
     connection.request("GET", path, headers=json.loads(headers))
-    return connection.getresponse().read().decode()
+    response = connection.getresponse()
+    if response.status == 503:  # the page's figures are not ready
+        time.sleep(0.1)
+        return body(path)
+    assert response.status == 200
+    return response.read().decode()
 print(json.dumps({path: body(path) for path in paths}))
 """
 
@@ -55,13 +61,14 @@ def test_a_client_on_the_network_gets_totals_only(tree):
     with serving("--root", tree, program=in_its_own_network()) as exporter:
         for _ in range(2):  # neither gets the page that was rendered for the other
             local, stranger = answers(exporter, "127.0.0.1"), answers(exporter, ELSEWHERE)
-            assert naming_programs(local) >= {"/metrics", "/reading"}
+            assert naming_programs(local) == NAMING
             assert not naming_programs(stranger)
     ours, theirs = parse_metrics(local["/metrics"]), parse_metrics(stranger["/metrics"])
     withheld = {name.partition("{")[0] for name in ours.keys() - theirs.keys()}
     assert withheld == {"process_gpu_memory_bytes", "container_gpu_memory_bytes"}
     assert theirs["gpu_memory_used_bytes{gpu=0}"] == ours["gpu_memory_used_bytes{gpu=0}"] > 0
     assert json.loads(local["/reading"]).keys() - json.loads(stranger["/reading"]).keys() == {"processes"}
+    assert "The list is private" in json.loads(stranger["/gauges"])["processes"]["note"]
 
 
 @pytest.mark.parametrize("options", [["--share-processes"], ["--bearer-token-file", "token"]])
@@ -69,12 +76,13 @@ def test_the_owner_can_show_them_to_all_or_to_the_holders_of_a_token(tree, tmp_p
     (tmp_path / "token").write_text("s3cret")
     with serving("--root", tree, *options, program=in_its_own_network()) as exporter:
         bodies = answers(exporter, ELSEWHERE, {"Authorization": "Bearer s3cret"})
-    assert naming_programs(bodies) >= {"/metrics", "/reading"}
+    assert naming_programs(bodies) == NAMING
 
 
 @pytest.mark.parametrize(("setting", "shown"), [("", False), ("false", False), ("true", True)])
 def test_a_proxy_on_the_board_does_not_make_its_clients_local(tree, setting, shown):
     with serving("--root", tree, env={**os.environ, "JETGAUGE_SHARE_PROCESSES": setting}) as exporter:
+        exporter.state()
         for header in {"X-Forwarded-For": ELSEWHERE}, {"forwarded": f"for={ELSEWHERE}"}:
             bodies = {path: get(exporter.url + path, header).body.decode() for path in PATHS}
             assert bool(naming_programs(bodies)) == shown

@@ -10,6 +10,7 @@ import socket
 import subprocess
 from urllib.parse import urlsplit
 
+import psutil
 import pytest
 
 from jetgauge.model.metrics import METRICS
@@ -84,6 +85,10 @@ def test_credentials_guard_every_path_but_health(tree, tmp_path):
     with serving("--root", tree, env={**os.environ, **settings}) as exporter:
         statuses = [get(exporter.url + path).status for path in ("/", "/metrics", "/reading", "/healthz")]
         assert statuses == [401, 401, 401, 200]
+        assert {get(exporter.url + path).status for path in ("/gauges", "/history", "/GPUMetrics.csv")} == {
+            401
+        }
+        assert psutil.Process(exporter.process.pid).children() == []  # a refused request starts no work
         assert get(f"{exporter.url}/metrics", {"Authorization": "Bearer s3cret"}).status == 200
         assert "unencrypted" in exporter.log()
 

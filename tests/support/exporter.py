@@ -4,12 +4,19 @@ import http.client
 import json
 import re
 import tempfile
+import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from jetgauge.exporter import routes
+from jetgauge.exporter.analyst import Analyst
+from jetgauge.exporter.history import History
+from jetgauge.exporter.page import page_routes
+from jetgauge.http.address import parse_address
+from jetgauge.http.server import Server
 from support.processes import JETGAUGE, running, wait_for
 
 
@@ -21,7 +28,9 @@ def get(url, headers=None, tls=None):
     else:
         connection = http.client.HTTPConnection(parts.netloc, timeout=10)
     with closing(connection):
-        connection.request("GET", parts.path or "/", headers=headers or {})
+        connection.request(
+            "GET", (parts.path or "/") + (parts.query and f"?{parts.query}"), headers=headers or {}
+        )
         response = connection.getresponse()
         response.body = response.read()
     return response
@@ -35,6 +44,16 @@ def parse_metrics(text):
             labels = ",".join(f"{name}={value}" for name, value in sorted(sample.labels.items()))
             values[sample.name.replace("jetgauge_", "") + (f"{{{labels}}}" if labels else "")] = sample.value
     return values
+
+
+def page_state(url, headers=None):
+    """What the live page gets, once the figures are ready."""
+
+    def answer():
+        response = get(url, headers)
+        return response.status == 200 and json.loads(response.body)
+
+    return wait_for(answer, what=url)
 
 
 class Exporter:
@@ -55,6 +74,9 @@ class Exporter:
     def reading(self):
         return json.loads(get(f"{self.url}/reading").body)
 
+    def state(self, path="/gauges"):
+        return page_state(self.url + path)
+
     def health(self):
         return get(f"{self.url}/healthz").status
 
@@ -64,3 +86,28 @@ def serving(*arguments, program=JETGAUGE, **options):
     command = [*program, "serve", "--listen", "127.0.0.1:0", *arguments]
     with tempfile.NamedTemporaryFile() as log, running(command, stderr=log, **options) as process:
         yield Exporter(process, Path(log.name))
+
+
+@contextmanager
+def serving_past(reading_at, seconds):
+    """An exporter that has run for so many seconds already. `reading_at` makes up a Reading for each."""
+    began = None
+    second = 0
+
+    def clock():
+        return second if began is None else time.monotonic() - began
+
+    def now():
+        return reading_at(round(clock()))
+
+    history = History(now, clock)
+    for second in range(1, seconds + 1):  # noqa: B007 - the clock reads it
+        history.take()
+    began = time.monotonic() - seconds
+    with Server(parse_address("127.0.0.1:0")) as server, history:
+        analyst = Analyst("jetgauge.views.page", history, now)
+        server.start({**page_routes(analyst, shows_processes=True), **routes(now)})
+        try:
+            yield server
+        finally:
+            analyst.close()

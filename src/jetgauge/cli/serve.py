@@ -119,6 +119,7 @@ def serve(
             log=tell,
         ) as sampler, History(sampler.now) as history:
             analyst = Analyst("jetgauge.views.page", history, sampler.latest)
+            click.get_current_context().call_on_close(analyst.close)
             whole = {**page_routes(analyst, shows_processes=True), **routes(sampler.latest)}
             totals = {**page_routes(analyst, shows_processes=False), **routes(totals_only(sampler.latest))}
             server.start(whole, for_strangers=None if share_processes else totals, public=PUBLIC_PATHS)

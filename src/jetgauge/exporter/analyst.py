@@ -97,7 +97,8 @@ class Analyst:
         self._changed = threading.Condition()
         self._open: list[Question] = []
         self._answers: dict[Question, _Answer] = {}
-        self._is_running = False
+        self._thread: threading.Thread | None = None
+        self._is_closed = False
         self._waiting = 0
         self._failed_at = float("-inf")
 
@@ -117,13 +118,22 @@ class Analyst:
                 return self._answers[question].response
             return _FAILED if self._has_failed() else _NOT_READY
 
+    def close(self) -> None:
+        """End the process now, and not only when it is idle."""
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+        if self._thread:
+            self._thread.join(2)
+
     def _has_failed(self) -> bool:
         return time.monotonic() - self._failed_at < _REST_SECONDS
 
     def _pose(self, question: Question) -> None:
-        if not self._is_running:
-            threading.Thread(target=self._run, name="jetgauge-analyst", daemon=True).start()
-            self._is_running = True
+        if not self._thread:
+            thread = threading.Thread(target=self._run, name="jetgauge-analyst", daemon=True)
+            thread.start()
+            self._thread = thread
         if question not in self._open:
             self._open.append(question)
         self._changed.notify_all()
@@ -156,13 +166,14 @@ class Analyst:
 
     def _next_question(self) -> Question | None:
         with self._changed:
-            if self._changed.wait_for(lambda: self._open, IDLE_SECONDS):
+            self._changed.wait_for(lambda: self._open or self._is_closed, IDLE_SECONDS)
+            if self._open and not self._is_closed:
                 return self._open[0]
             self._forget()
             return None
 
     def _forget(self) -> None:
-        self._open, self._answers, self._is_running = [], {}, False
+        self._open, self._answers, self._thread = [], {}, None
         self._changed.notify_all()
 
 
