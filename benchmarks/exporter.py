@@ -3,7 +3,8 @@
     python benchmarks/exporter.py --peer VENV
 
 VENV is a virtual environment with jetson-stats-node-exporter 0.1.3; without it, only our side is measured.
-The jtop services are the tests' (see tests/support/jtop.py). The run takes about four minutes.
+The jtop services are the tests' (see tests/support/jtop.py). The run takes about a quarter of an hour,
+since memory is measured once the live page's ten minutes of history are full; --no-wait leaves that out.
 """
 
 import argparse
@@ -23,10 +24,12 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from jetgauge.exporter.history import KEPT_SECONDS
+
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support.boards import build, gpu_folder, put
 from support.boards.bursts import driving, irregular, paced
-from support.exporter import get, serving
+from support.exporter import get, page_state, serving
 from support.jtop import jtop_service
 from support.processes import free_port, running, wait_for
 
@@ -165,9 +168,29 @@ def judge(name, figure, target, detail=""):
     return figure <= target
 
 
-def compare(tree, peer, seconds):
+def look_at_the_page(side, seconds):
+    """Print what viewers cost, and return when the process that served them has ended."""
+    started = time.monotonic()
+    page_state(f"{side.url}/history")
+    print(f"The page's first figures: {time.monotonic() - started:.2f} s")
+    with closing(Side(side.url, side.processes[0].pid)) as watched:
+        for viewers in (1, 30):
+            before, started = watched.cpu_seconds(), time.monotonic()
+            for _ in range(viewers * seconds):
+                time.sleep(1 / viewers)
+                page_state(f"{side.url}/gauges")
+            percent = 100 * (watched.cpu_seconds() - before) / (time.monotonic() - started)
+            print(f"With {viewers} looking: {percent:.2f} % of a core, {watched.pss_mib():.1f} MiB")
+    started = time.monotonic()
+    rows = get(f"{side.url}/GPUMetrics.csv?columns=all").body.count(b"\n") - 1
+    print(f"A download of {rows} rows: {time.monotonic() - started:.3f} s")
+    wait_for(lambda: not side.processes[0].children(), 60, "the page's process to end")
+
+
+def compare(tree, peer, seconds, history_seconds):
     with ExitStack() as stack:
         sides = [stack.enter_context(ours(tree, "kernel"))]
+        full_at = time.monotonic() + history_seconds
         if peer:
             sides.append(stack.enter_context(theirs(tree, peer.resolve())))
         print("Series, ours first:", *(side.series() for side in sides))
@@ -177,11 +200,15 @@ def compare(tree, peer, seconds):
         with driving(BOARD, {tree: irregular(0, seconds + 30, longest_pause_seconds=1)}):
             bursty = percent_of_a_core(sides, seconds // 2)
         put(tree, f"{gpu_folder(BOARD)}/load", 500)
+        percent_of_a_core(sides, max(round(full_at - time.monotonic()), 1))
+        unwatched = [side.pss_mib() for side in sides]
+        look_at_the_page(sides[0], seconds // 4)
         rows = [
             ("CPU, 30 fps and 60% busy", "% of a core", 1 / 3, framed),
             ("CPU, bursts", "% of a core", 1 / 3, bursty),
             ("CPU, a steady load", "% of a core", 1 / 3, steady),
-            ("Memory (PSS)", "MiB", 1 / 2, [side.pss_mib() for side in sides]),
+            ("Memory (PSS)", "MiB", 1 / 2, unwatched),
+            ("Memory after viewers left", "MiB", 1 / 2, [side.pss_mib() for side in sides]),
             ("CPU a scrape, back to back", "ms", 1 / 10, [milliseconds_per_scrape(side) for side in sides]),
         ]
     results = []
@@ -285,12 +312,13 @@ def main():
     parser.add_argument("--seconds", type=int, default=40, help="how long the CPU use is measured")
     parser.add_argument("--scrapes", type=int, default=100_000)
     parser.add_argument("--cost-only", action="store_true", help="stop after the comparison")
+    parser.add_argument("--no-wait", action="store_true", help="do not wait for the history to be full")
     options = parser.parse_args()
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, Python {sys.version.split()[0]}")
     with tempfile.TemporaryDirectory() as folder:
         tree = build(BOARD, Path(folder))
         with in_motion(tree):
-            results = compare(tree, options.peer, options.seconds)
+            results = compare(tree, options.peer, options.seconds, 0 if options.no_wait else KEPT_SECONDS)
             if options.cost_only:
                 return 0 if all(results) else 1
             report_other_sources(tree, options.seconds // 2)

@@ -57,16 +57,17 @@ const time = {
 };
 
 function drawAxis(node) {
-  const minutes = time.span / 60, ago = count => count < 1 ? `${60 * count} s ago` : `${count} min ago`;
-  writeEach(node, "span", [ago(minutes), ago(minutes / 2), "now"]);
+  writeEach(node, "span", [`${lengthText(time.span)} ago`, lengthText(time.span / 2), "now"]);
 }
 
-// One cursor runs through every chart. `owner.spoken()` is what a screen reader says of it.
+// One cursor runs through every chart.
+function moveTo(second) {
+  time.cursor = second === undefined ? second : Math.min(Math.max(Math.round(second), time.first), time.now);
+  draw();
+}
+
+// `owner.spoken()` is what a screen reader says of the cursor's second.
 function followPointer(node, owner) {
-  const moveTo = second => {
-    time.cursor = second === undefined ? second : Math.min(Math.max(Math.round(second), time.first), time.now);
-    draw();
-  };
   const point = event => {
     const box = node.getBoundingClientRect();
     moveTo(time.first + time.span * (event.clientX - box.left) / box.width);
@@ -75,7 +76,7 @@ function followPointer(node, owner) {
   node.addEventListener("pointermove", point);
   node.addEventListener("pointerleave", event => event.pointerType === "touch" || moveTo(undefined));
   node.addEventListener("pointercancel", () => moveTo(undefined));  // the finger scrolls
-  node.addEventListener("blur", () => moveTo(undefined));
+  node.addEventListener("keydown", event => event.key === "Tab" && moveTo(undefined));
   node.addEventListener("keydown", event => {
     const from = time.cursor ?? time.now, step = event.shiftKey ? 10 : 1;
     const targets = {ArrowLeft: from - step, ArrowRight: from + step, Home: time.first, End: time.now, Escape: undefined};
@@ -194,7 +195,7 @@ class Verdict {
     this.node.dataset.verdict = this.verdict = verdict;
     write(part(".word"), verdict || UNKNOWN);
     write(part(".meaning"), meaning);
-    write(part(".reason"), say("In the last ", Math.round(judged) || "", " s: ") + reason);
+    write(part(".reason"), reason + say(" That covers the last ", Math.round(judged) || "", " s."));
     writeEach(part(".limits"), "li", limits.length ? limits : judged ? ["No limit of heat, power or clocks was seen."] : []);
     for (const item of part(".limits").children) item.className = limits.length ? "hit" : "";
     part(".downloads").hidden = !reason;
@@ -215,7 +216,7 @@ class Verdict {
     const band = find(".band", this.node), width = band.clientWidth, shown = this.phases.filter(({end}) => end > time.first);
     const pieces = shown.map(({start, end, verdict}) => {
       const left = Math.max(time.share(start), 0), share = time.share(end) - left;
-      const piece = element("span", share * width > 8 * verdict.length + 4 ? verdict : "");
+      const piece = element("span", share * width > 7.5 * verdict.length ? verdict : "");
       piece.dataset.verdict = verdict;
       Object.assign(piece.style, {left: `${100 * left}%`, width: `${100 * share}%`});
       return piece;
@@ -403,11 +404,8 @@ for (const button of SPANS) button.addEventListener("click", () => {
   drawTable();
 });
 find("#figures").addEventListener("toggle", drawTable);
-document.addEventListener("pointerdown", event => {
-  if (event.target.closest(".plot, .band")) return;
-  time.cursor = undefined;
-  draw();
-});
+document.addEventListener("pointerdown", event => event.target.closest(".plot, .band") || moveTo(undefined));
+addEventListener("beforeprint", () => moveTo(undefined));
 document.addEventListener("visibilitychange", () => resume());
 new IntersectionObserver(changes => {
   inView = changes[changes.length - 1].isIntersecting;
