@@ -6,7 +6,7 @@ ORIN_NANO = Board(module="Jetson Orin Nano 8GB", power_mode="25W", l4t="36.4.3")
 
 
 def loaded_between(start, end):
-    """A Reading for each second: 4.6 W at rest, and 17 W under a memory load after `start` and up to `end`."""
+    """A Reading for each second: 4.6 W at rest, 17 W under a memory load after `start` and up to `end`."""
 
     def reading_at(second):
         is_loaded, loaded_seconds = start < second <= end, min(max(second - start, 0), end - start)

@@ -1,6 +1,7 @@
 import pytest
 
 from support.boards import build, gpu_folder, put
+from support.browser import Page, chromium, emulate
 
 MARKUP = "<b>[red]&lt;"  # a process's name has at most 15 characters
 ESCAPES = "\x1b]2;owned\x07\x1b[2J"
@@ -36,6 +37,21 @@ class Board:
 @pytest.fixture
 def board(tmp_path):
     return Board(build("orin-nano", tmp_path))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def page(browser):
+    emulate(browser, 1200, 800)
+    browser.get_log("browser")
+    yield Page(browser)
+    browser.switch_to.default_content()
+    browser.get("about:blank")
 
 
 @pytest.fixture(autouse=True)

@@ -8,72 +8,29 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from jetgauge.model.reading import Reading, SourceHealth
 from support.boards import build, put
-from support.browser import chromium, emulate
-from support.cards import serving_cards
-from support.exporter import get, serving
+from support.browser import emulate
+from support.cards import CARD
+from support.exporter import get, serving, serving_past
 from support.processes import free_port, wait_for
 
 pytestmark = pytest.mark.once
 
-CARDS = """
-return Object.fromEntries([...document.querySelectorAll(".card")].map(card => [
-  card.querySelector("h2").textContent,
-  {text: card.innerText.replaceAll("\\u00a0", " "),
-   value: card.querySelector(".value").textContent.replace("\\u00a0", " "),
-   line: card.querySelector(".line").getAttribute("d")}]))
-"""
-
-
-class Page:
-    def __init__(self, browser):
-        self.browser, self.script = browser, browser.execute_script
-
-    def open(self, url):
-        self.browser.get(url)
-        self.wait_for_status("Live")
-
-    def text(self, selector):
-        return self.script("return document.querySelector(arguments[0])?.innerText", selector)
-
-    def cards(self):
-        return self.script(CARDS)
-
-    def wait_for_status(self, status):
-        wait_for(lambda: self.text("#status") == status, what=f"the status {status}")
-
-    def wait_for_value(self, title, value):
-        wait_for(lambda: self.cards()[title]["value"] == value, what=f"{title} to be {value}")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def page(browser):
-    emulate(browser, 1200, 800)
-    browser.get_log("browser")
-    yield Page(browser)
-    browser.switch_to.default_content()
-    browser.get("about:blank")
-
 
 @contextmanager
-def proxy(exporter, notebook=""):
+def proxy(exporter, notebook="", headers=None):
     """Serves the exporter under /user/ada/proxy, and `notebook` elsewhere. Yields its URL and the polls."""
     polls = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             _, proxied, path = self.path.partition("/user/ada/proxy")
-            answer = get(exporter.url + path) if proxied else None
+            answer = get(exporter.url + path, headers) if proxied else None
             body = answer.body if proxied else notebook.encode()
-            if path == "/gauges":
+            if path in ("/gauges", "/history"):
                 polls.append(time.monotonic())
-            self.send_response(200)
+            self.send_response(answer.status if proxied else 200)
             for name, value in answer.getheaders() if proxied else [("Content-Type", "text/html")]:
                 if name.lower() not in ("connection", "content-length"):
                     self.send_header(name, value)
@@ -101,6 +58,7 @@ def assert_polls_stop(polls):
 def test_it_follows_the_board_and_loads_nothing_from_elsewhere(page, board):
     board.set_load(250)
     with serving("--root", board.root) as exporter:
+        exporter.state()  # a slow start would leave a 503 in the browser's log
         page.open(exporter.url)
         page.wait_for_value("GPU busy", "25%")
         board.set_load(900)
@@ -115,7 +73,7 @@ def test_it_follows_the_board_and_loads_nothing_from_elsewhere(page, board):
         )
         assert cards["GPU busy"]["line"].endswith(",10.0h0")
         loaded = page.script("return performance.getEntriesByType('resource').map(entry => entry.name)")
-        assert set(loaded) == {exporter.url + "/gauges"}
+        assert set(loaded) == {exporter.url + "/history", exporter.url + "/gauges"}
         assert page.browser.get_log("browser") == []
 
 
@@ -194,15 +152,21 @@ def test_markup_in_names_stays_text(page, board):
         assert page.script("return document.querySelectorAll('b, img').length") == 0
 
 
-def test_a_hidden_tab_asks_nothing_and_resumes_after_a_break(page, board):
+def test_a_hidden_tab_asks_nothing_and_misses_nothing(page, board):
+    board.set_load(0)
     with serving("--root", board.root) as exporter, proxy(exporter) as (url, polls):
         page.open(url + "/user/ada/proxy/")
         tab = page.browser.current_window_handle
         page.browser.switch_to.new_window("tab")
         assert_polls_stop(polls)
+        board.set_load(1000)
+        wait_for(lambda: exporter.state()["gauges"][0]["text"] == "100%")
+        board.set_load(0)
+        wait_for(lambda: set(exporter.state()["gauges"][0]["lines"]["value"]["values"]) <= {0, None})
         page.browser.close()
         page.browser.switch_to.window(tab)
-        wait_for(lambda: page.cards()["Power"]["line"].count("M") == 2, what="a second stretch")
+        page.wait_for_status("Live")
+        assert (page.text(".value"), page.text(".peak")) == ("0%", "peak 100%")
 
 
 def test_it_works_in_a_notebooks_frame_and_rests_when_scrolled_away(page, board):
@@ -223,12 +187,72 @@ def test_it_works_in_a_notebooks_frame_and_rests_when_scrolled_away(page, board)
 
 
 def test_each_discrete_card_has_its_own_charts(page):
-    with serving_cards(2) as exporter:
+    reading = Reading(gpus={"0": CARD, "1": CARD}, sources={"nvml": SourceHealth(True)})
+    with serving_past(lambda _: reading, 20) as exporter:
         page.open(exporter.url)
         cards = page.cards()
         assert cards["GPU 0 power"]["value"] == cards["GPU 1 power"]["value"] == "650.0 W"
         assert "Memory bandwidth" not in cards
-        assert "GPU 1 is throttled: power." in page.text("#warnings")
+        assert "GPU 1 is slowed down by its power limit." in page.text("#warnings")
+        assert page.texts(".which") == ["GPU 0", "GPU 1"]
+        assert (
+            page.texts(".limits") == ["The power limit lowered the clock for 100% of the working time."] * 2
+        )
+        links = page.browser.find_elements("css selector", "a.lab")
+        assert [get(link.get_attribute("href")).status for link in links] == [200, 200]
+
+
+def test_a_stranger_is_told_that_the_list_is_private(page, board):
+    stranger = {"X-Forwarded-For": "192.0.2.7"}
+    with serving("--root", board.root) as exporter, proxy(exporter, headers=stranger) as (url, _):
+        page.open(url + "/user/ada/proxy/")
+        assert "The list is private." in page.text("#processes")
+        assert "my model.py" not in page.browser.page_source
+        page.open(exporter.url)
+        assert "my model.py" in page.text("#processes")
+
+
+@contextmanager
+def locked_while_open(page, board, tmp_path, option):
+    (tmp_path / "secret").write_text("ada:s3cret")
+    arguments = ["--root", board.root, "--listen", f"127.0.0.1:{free_port()}"]
+    with serving(*arguments) as exporter:
+        page.open(exporter.url)
+    with serving(*arguments, option, tmp_path / "secret"):
+        page.wait_for_status("Sign-in needed")
+        yield exporter.url
+    with serving(*arguments):
+        page.wait_for_status("Live")
+
+
+def test_a_new_password_leaves_the_sign_in_box_alone_until_the_reader_signs_in(page, board, tmp_path):
+    """The box belongs to a request, and goes when that is aborted."""
+    spy = """window.asked = []; const real = fetch;
+    window.fetch = (url, options) => { asked.push(options); return real(url, options); };"""
+    press = "document.querySelector('#sign-in').click()"  # while the box is open, no mouse reaches the page
+    boxes = "return asked.filter(each => each.credentials !== 'omit').map(each => each.signal.aborted)"
+    with locked_while_open(page, board, tmp_path, "--basic-auth-file") as url:
+        assert page.text("#warnings") == "The exporter now asks for a user name and a password."
+        assert {card["value"] for card in page.cards().values()} == {"\N{EN DASH}"}
+        page.script(spy)
+        page.script(press)
+        wait_for(lambda: page.script("return asked.length") >= 6, what="longer than a poll may take")
+        assert page.script(boxes) == [False]
+
+        tab = page.browser.current_window_handle
+        page.browser.switch_to.new_window("tab")
+        page.open(url.replace("//", "//ada:s3cret@"))  # no driver can type into the box
+        page.browser.close()
+        page.browser.switch_to.window(tab)
+        page.script(press)
+        page.wait_for_status("Live")
+        assert (page.text("#warnings"), page.find("#sign-in").is_displayed()) == ("", False)
+
+
+def test_a_new_token_is_not_taken_for_a_lost_connection(page, board, tmp_path):
+    with locked_while_open(page, board, tmp_path, "--bearer-token-file"):
+        assert "--basic-auth-file" in page.text("#warnings")
+        assert not page.find("#sign-in").is_displayed()
 
 
 def luminance(colour):
@@ -247,7 +271,9 @@ def test_it_is_readable_on_a_small_phone(page, board, scheme):
             page.script("return getComputedStyle(document.querySelector('.card')).backgroundColor")
         )
         assert (card > 0.5) == (scheme == "light")
-        texts = "[...document.querySelectorAll('.card p')].map(text => getComputedStyle(text).color)"
-        for colour in page.script(f"return {texts}"):
-            darker, lighter = sorted([card, luminance(colour)])
+        texts = """return [...document.querySelectorAll(".card p")].map(text => getComputedStyle(text))
+            .map(style => [style.color, style.backgroundColor])"""
+        for colour, behind in page.script(texts):
+            is_clear = behind == "rgba(0, 0, 0, 0)"
+            darker, lighter = sorted([card if is_clear else luminance(behind), luminance(colour)])
             assert (lighter + 0.05) / (darker + 0.05) >= 4.5  # WCAG's level AA

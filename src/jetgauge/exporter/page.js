@@ -213,11 +213,16 @@ class Verdict {
   }
 
   draw() {
-    const band = find(".band", this.node), width = band.clientWidth, shown = this.phases.filter(({end}) => end > time.first);
+    const band = find(".band", this.node), shown = this.phases.filter(({end}) => end > time.first);
+    const named = verdict => {
+      const node = element("span", verdict);
+      node.dataset.verdict = verdict;
+      return node;
+    };
+    find(".keys", this.node).replaceChildren(...[...new Set(shown.map(({verdict}) => verdict))].map(named));
     const pieces = shown.map(({start, end, verdict}) => {
       const left = Math.max(time.share(start), 0), share = time.share(end) - left;
-      const piece = element("span", share * width > 7.5 * verdict.length ? verdict : "");
-      piece.dataset.verdict = verdict;
+      const piece = named(verdict);
       Object.assign(piece.style, {left: `${100 * left}%`, width: `${100 * share}%`});
       return piece;
     });
@@ -227,7 +232,7 @@ class Verdict {
     band.setAttribute("aria-label", `Verdicts in the last ${lengthText(time.span)}: ${shown.map(this.told).join("; ") || "none"}`);
     drawAxis(find(".axis", this.node));
 
-    // What a reader has missed: the last work that is over. A longer phase says more than the ramp after it.
+    // What a reader has missed: the last work that is over, and by preference one with a verdict.
     const work = this.phases.filter(({end, verdict}) => verdict !== "idle" && (end < time.now || verdict !== this.verdict));
     const last = work.filter(({verdict}) => verdict !== "undetermined").pop() ?? work.pop();
     const missed = last ? `Earlier: ${this.told(last)}. ${last.reason}` : "";
