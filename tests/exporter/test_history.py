@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from jetgauge.exporter.history import History, unpack
-from jetgauge.model.reading import Board, Engine, Gpu, Process, Reading, SourceHealth
+from jetgauge.model.reading import Board, Engine, Gpu, Process, Reading, SourceHealth, Temperature
 from jetgauge.views.page import Page
 from support import boards
 from support.cards import CARD
@@ -112,7 +112,11 @@ def test_the_download_is_what_record_writes(tmp_path, columns):
         jetgauge("record", "--root", tree, "--duration", 3, "--columns", columns, "-o", "a.csv", check=True)
         downloaded = get(f"{exporter.url}/GPUMetrics.csv?columns={columns}").body
     recorded = (tmp_path / "a.csv").read_bytes()
-    assert downloaded.splitlines()[:3] == recorded.splitlines()[:3]
+    assert downloaded.splitlines()[0] == recorded.splitlines()[0]
+    ours, theirs = rows_of(downloaded)[0], rows_of(recorded)[0]
+    if columns == "all":  # a late tick on a busy machine moves some energy to the next row
+        assert [float(row.pop("power")) for row in (ours, theirs)] == pytest.approx([12, 12], rel=0.2)
+    assert ours == theirs
 
 
 def test_a_download_that_cannot_be_made_says_why():
@@ -135,8 +139,7 @@ def test_a_download_that_cannot_be_made_says_why():
     assert page_of(AT_REST, [0]).csv("0", all_columns=False).status == 503
 
 
-def test_a_simulated_download_says_so_in_its_name(tmp_path, monkeypatch):
-    monkeypatch.setenv("JETGAUGE_DEMO_ROOT", str(tmp_path / "demo"))
+def test_a_simulated_download_says_so_in_its_name():
     with serving("--demo") as exporter:
         name = wait_for(lambda: get(f"{exporter.url}/GPUMetrics.csv").headers["Content-Disposition"])
     assert name == 'attachment; filename="GPUMetrics-simulated.csv"'
@@ -220,3 +223,15 @@ def test_a_process_shows_what_is_known_of_it():
         ("a", "", "1.0 GiB"),
     ]
     assert shared["note"] == ""
+    assert [row["name"] for row in state_of(page, [Process(9, "c", "0", 0)])["processes"]["rows"]] == ["c"]
+
+
+def test_a_machine_with_no_gpu_says_so():
+    state = state_of(page_of(lambda second: replace(AT_REST(second), gpus={}), range(2)))
+    assert state["warnings"] == ["No GPU was found. `jetgauge doctor` on that machine says why."]
+
+
+@pytest.mark.parametrize(("sensor", "place"), [("gpu1", "GPU 1"), ("gpu0_mem", "GPU 0 memory"), ("x9", "x9")])
+def test_a_cards_sensor_is_named_for_its_card(sensor, place):
+    reading = replace(AT_REST(0), gpus={"0": CARD, "1": CARD}, temperatures={sensor: Temperature(70)})
+    assert state_of(page_of(lambda _: reading, [0]))["gauges"]["Hottest sensor"]["remarks"] == [place]

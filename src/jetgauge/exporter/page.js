@@ -371,7 +371,7 @@ async function ask(path) {
     }
     if (response?.status === 401 && !(response = await waitForSignIn(response, pending))) return;
     if (!response) return showLost("The exporter does not answer.");
-    const text = await Promise.race([response.text(), sleep(5 * TIMEOUT_SECONDS)]);
+    const text = await Promise.race([response.text(), sleep(3 * TIMEOUT_SECONDS)]);
     if (response.ok) return JSON.parse(text);
     if (response.headers.has("Retry-After")) showNothing("Connecting", "");
     else if (response.status === 500) showNothing("No figures", "trouble", ["The exporter cannot work out the figures. Its log says why."]);

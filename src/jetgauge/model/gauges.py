@@ -23,6 +23,7 @@ _SENSORS = {
     "cpu": "CPU", "bcpu": "CPU", "mcpu": "CPU", "gpu": "GPU", "cv": "vision engines", "soc": "chip",
     "tj": "chip", "ao": "chip", "aux": "chip", "pll": "chip", "tdiode": "chip", "tboard": "circuit board",
 }  # fmt: skip
+_CARD_SENSORS = {"mem": "memory", "vram": "memory", "junction": "hot spot"}
 _COOLED = {"CPU": re.compile("cpu"), "GPU": re.compile(r"gpu|\.g[a-z]\d+b")}  # devfreq-17000000.ga10b
 _THROTTLERS = {
     "power": "its power limit",
@@ -144,6 +145,8 @@ def _warnings(reading: Reading) -> list[str]:
         for name, each in reading.sources.items()
         if not each.up
     ]
+    if reading.is_fresh and not reading.gpus:
+        warnings.append("No GPU was found. `jetgauge doctor` on that machine says why.")
     if coolers := " ".join(name for name, is_on in reading.thermal_throttled.items() if is_on):
         parts = " and the ".join(part for part, pattern in _COOLED.items() if pattern.search(coolers))
         warnings.append(f"Heat is slowing the {parts or 'board'} down.")
@@ -232,14 +235,19 @@ def _power(reading: Reading, gpu: Gpu) -> _Context:
     return _Context([Mark("limit", "limit", limit) if gpu.power_watts else "not reported"], limit)
 
 
+def _place_of(sensor: str, reading: Reading) -> str:
+    if card := re.fullmatch(r"gpu(\d+)(?:_(.*))?", sensor):
+        which = card[1] if len(reading.gpus) > 1 else ""
+        return " ".join(filter(None, ["GPU", which, _CARD_SENSORS.get(card[2], card[2])]))
+    return _SENSORS.get(sensor.rstrip("0123456789"), sensor)
+
+
 def _heat(reading: Reading, _: Gpu) -> _Context:
     known = [(name, sensor) for name, sensor in reading.temperatures.items() if sensor.celsius is not None]
     name, hottest = max(known, key=lambda entry: entry[1].celsius or 0, default=("", Temperature()))
-    kind = name.rstrip("0123456789")
-    place = f"GPU {name[3:]}" if kind == "gpu" and len(reading.gpus) > 1 else _SENSORS.get(kind, name)
     limit = hottest.throttle_celsius
     fans = [say("fan ", RPM.brief(fan.rpm) or PERCENT.brief(fan.pwm_ratio)) for fan in reading.fans.values()]
-    return _Context([place.strip(), Mark("limit", "throttles at", limit), *fans], limit or 100)
+    return _Context([_place_of(name, reading), Mark("limit", "throttles at", limit), *fans], limit or 100)
 
 
 _CONTEXTS: dict[Quantity, Callable[[Reading, Gpu], _Context]] = {

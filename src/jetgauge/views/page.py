@@ -215,14 +215,14 @@ def _processes(reading: Reading, processes: list[Process] | None) -> dict[str, A
     columns = {
         "GPU": [each.gpu if len(reading.gpus) > 1 else "" for each in ranked],
         "GPU busy": [PERCENT.brief(each.gpu_utilization_ratio) for each in ranked],
-        "GPU memory": [MEBIBYTES.brief(each.gpu_memory_bytes) for each in ranked],
+        "GPU memory": [MEBIBYTES.brief(each.gpu_memory_bytes or None) for each in ranked],
         "CPU": [PERCENT.brief(each.cpu_utilization_ratio) for each in ranked],
         "Run time": [_run_time(each.run_seconds) for each in ranked],
     }
     columns = {header: cells for header, cells in columns.items() if any(cells)}
     rows = [
         {"name": each.name, "pid": each.pid, "container": each.container, "cells": cells}
-        for each, cells in zip(ranked, zip(*columns.values()))
+        for each, *cells in zip(ranked, *columns.values())
     ]
     return {"headers": list(columns), "rows": rows, "note": _processes_note(reading, processes)}
 
