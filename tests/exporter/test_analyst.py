@@ -3,8 +3,10 @@
 import os
 import signal
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -49,11 +51,18 @@ def is_gone(process):
     return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
 
-def test_a_crowd_gets_one_answer_a_second_from_one_process_which_ends_when_they_leave(tmp_path, monkeypatch):
+@pytest.fixture
+def counting(tmp_path, monkeypatch):
+    """An analyst that answers with its process id and a count, and the clock of its history."""
     (tmp_path / "counting.py").write_text(COUNTING)
     monkeypatch.syspath_prepend(tmp_path)
     now = [0]
-    asked = Analyst("counting", History(Reading, lambda: now[0]), Reading)
+    with closing(Analyst("counting", History(Reading, lambda: now[0]), Reading)) as asked:
+        yield asked, now
+
+
+def test_a_crowd_gets_one_answer_a_second_from_one_process_which_ends_when_they_leave(counting, monkeypatch):
+    asked, now = counting
     with ThreadPoolExecutor(20) as crowd:
         (answer,) = set(crowd.map(lambda _: asked.ask(QUESTION, 60).body, range(200)))
     pid, count = map(int, answer.split())
@@ -63,7 +72,17 @@ def test_a_crowd_gets_one_answer_a_second_from_one_process_which_ends_when_they_
     assert asked.ask(QUESTION, 60).body == b"%d 2" % pid
     wait_for(lambda: not psutil.pid_exists(pid), what="the process to end")
     assert asked.ask(QUESTION, 60).body.endswith(b" 1")
-    asked.close()
+
+
+def test_a_request_is_not_left_with_the_answer_that_was_under_way_a_second_before(counting):
+    asked, now = counting
+    child = psutil.Process(int(asked.ask(QUESTION, 60).body.split()[0]))
+    child.suspend()
+    now[0] = 2
+    assert asked.ask(QUESTION, 0.5).status == 503
+    now[0] = 4
+    threading.Timer(0.2, child.resume).start()
+    assert asked.ask(QUESTION, 20).status == 200
 
 
 def test_one_that_cannot_start_is_logged_and_not_started_for_each_request(

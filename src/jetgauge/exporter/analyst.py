@@ -95,7 +95,7 @@ class Analyst:
         """`module` has a `main` that calls `answer_the_exporter`."""
         self._module, self.history, self._latest = module, history, latest
         self._changed = threading.Condition()
-        self._open: list[Question] = []
+        self._open: dict[Question, int] = {}  # each with the second that its answer must reach
         self._answers: dict[Question, _Answer] = {}
         self._thread: threading.Thread | None = None
         self._is_closed = False
@@ -110,7 +110,7 @@ class Analyst:
 
         with self._changed:
             if not is_answered() and not self._has_failed() and self._waiting < _MOST_WAITING:
-                self._pose(question)
+                self._pose(question, second)
                 self._waiting += 1
                 self._changed.wait_for(lambda: is_answered() or self._has_failed(), patience_seconds)
                 self._waiting -= 1
@@ -129,13 +129,12 @@ class Analyst:
     def _has_failed(self) -> bool:
         return time.monotonic() - self._failed_at < _REST_SECONDS
 
-    def _pose(self, question: Question) -> None:
+    def _pose(self, question: Question, second: int) -> None:
         if not self._thread:
             thread = threading.Thread(target=self._run, name="jetgauge-analyst", daemon=True)
             thread.start()
             self._thread = thread
-        if question not in self._open:
-            self._open.append(question)
+        self._open[question] = max(second, self._open.get(question, second))
         self._changed.notify_all()
 
     def _run(self) -> None:
@@ -161,19 +160,20 @@ class Analyst:
             with self._changed:
                 response = Response(body, content_type, HTTPStatus(status), tuple(map(tuple, headers)))
                 self._answers[question] = _Answer(second, response)
-                self._open.remove(question)
+                if (wanted := self._open.pop(question)) > second:  # asked anew meanwhile, so it queues again
+                    self._open[question] = wanted
                 self._changed.notify_all()
 
     def _next_question(self) -> Question | None:
         with self._changed:
             self._changed.wait_for(lambda: self._open or self._is_closed, IDLE_SECONDS)
             if self._open and not self._is_closed:
-                return self._open[0]
+                return next(iter(self._open))
             self._forget()
             return None
 
     def _forget(self) -> None:
-        self._open, self._answers, self._thread = [], {}, None
+        self._open, self._answers, self._thread = {}, {}, None
         self._changed.notify_all()
 
 
