@@ -8,7 +8,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from jetgauge.exporter.history import History, unpack
+from jetgauge.exporter.history import History
 from jetgauge.model.reading import Board, Engine, Gpu, Process, Reading, SourceHealth, Temperature
 from jetgauge.views.page import Page
 from support import boards
@@ -52,19 +52,19 @@ def test_it_keeps_ten_minutes_exactly_and_compactly_and_no_process(tmp_path):
         made[second] = replace(board, time=1.8e9 + second, cpus=cpus, rails=rails)
         return made[second]
 
-    blocks = history_of(noisy, range(2000)).after(-1)
-    kept = dict(unpack(blocks))
-    assert list(kept)[-601:] == list(range(1399, 2000))
-    assert len(kept) < 640
+    excerpt = history_of(noisy, range(2019)).after(-1)
+    kept = dict(excerpt.readings())
+    assert list(kept)[-601:] == list(range(1418, 2019))
+    assert len(kept) <= 640
     assert board.processes
     assert all(reading == replace(made[second], processes=[]) for second, reading in kept.items())
-    assert sum(map(len, blocks)) < 300_000
+    assert sum(map(len, excerpt.blocks + excerpt.loose)) < 300_000
 
 
 def test_only_what_is_new_is_sent_again():
     history = history_of(AT_REST, range(50))
-    assert [second for second, _ in unpack(history.after(47))] == [48, 49]
-    assert [second for second, _ in unpack(history.after(38))][-11:] == list(range(39, 50))
+    assert [second for second, _ in history.after(47).readings()] == [48, 49]
+    assert [second for second, _ in history.after(38).readings()][-11:] == list(range(39, 50))
 
 
 def test_a_suspension_is_a_gap_and_a_long_one_leaves_nothing_old():

@@ -1,5 +1,6 @@
 """A running `jetgauge serve`, and what it answers."""
 
+import gzip
 import http.client
 import json
 import re
@@ -46,12 +47,15 @@ def parse_metrics(text):
     return values
 
 
-def page_state(url, headers=None):
+def page_state(url):
     """What the live page gets, once the figures are ready."""
 
     def answer():
-        response = get(url, headers)
-        return response.status == 200 and json.loads(response.body)
+        response = get(url, {"Accept-Encoding": "gzip"})
+        is_gzipped = response.headers["Content-Encoding"] == "gzip"
+        return response.status == 200 and json.loads(
+            gzip.decompress(response.body) if is_gzipped else response.body
+        )
 
     return wait_for(answer, what=url)
 

@@ -13,19 +13,22 @@ import socket
 import sys
 import threading
 import time
+import zlib
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from typing import Any, Callable, Iterable, Iterator, List, NamedTuple, Optional, Protocol, Union
 
 import msgspec
 
-from jetgauge.exporter.history import History, unpack
-from jetgauge.http.server import Response
+from jetgauge.exporter.history import Excerpt, History
+from jetgauge.http.server import Request, Response, wanted_format
 from jetgauge.model.reading import Process, Reading
 
 IDLE_SECONDS = 15.0  # with no question, after which the process ends
 
 _MOST_WAITING = 32  # requests, each of which holds a thread
+_GZIPPED_FROM_BYTES = 1000
+_GZIP, _IS_GZIPPED = 16 + zlib.MAX_WBITS, ("Content-Encoding", "gzip")
 _HUNG_SECONDS = 60.0
 _REST_SECONDS = 5.0  # after a failure, so that requests cannot start one process after another
 # Not -m, which would import whatever lies in the current folder, perhaps as root.
@@ -58,7 +61,7 @@ Question = Union[StateQuestion, CsvQuestion]
 
 class _Message(msgspec.Struct):
     question: Question
-    blocks: List[bytes]  # of history, since the message before
+    news: Excerpt  # since the message before
     started_at: float
     processes: Optional[List[Process]]  # None where they are withheld
 
@@ -76,11 +79,29 @@ def answer_the_exporter(answers: Answers) -> None:
     with suppress(ConnectionError), socket.socket(fileno=0) as link, link.makefile("rb") as reader:
         while True:
             message = _receive(reader, _Message)
-            answers.add(unpack(message.blocks))
+            answers.add(message.news.readings())
             if isinstance(question := message.question, StateQuestion):
-                _send(link, answers.state(question.seconds, message.started_at, message.processes))
+                response = answers.state(question.seconds, message.started_at, message.processes)
             else:
-                _send(link, answers.csv(question.gpu, all_columns=question.all_columns))
+                response = answers.csv(question.gpu, all_columns=question.all_columns)
+            _send(link, _gzipped(response))
+
+
+def _gzipped(response: Response) -> Response:
+    """Large answers that passed through the exporter would leave it larger."""
+    if len(response.body) < _GZIPPED_FROM_BYTES:
+        return response
+    packer = zlib.compressobj(wbits=_GZIP)
+    body = packer.compress(response.body) + packer.flush()
+    return response._replace(body=body, headers=(*response.headers, _IS_GZIPPED))
+
+
+def as_accepted(response: Response, request: Request) -> Response:
+    """An answer in a form that this client takes."""
+    if _IS_GZIPPED not in response.headers or wanted_format(request).gzipped:
+        return response
+    headers = tuple(header for header in response.headers if header != _IS_GZIPPED)
+    return response._replace(body=zlib.decompress(response.body, _GZIP), headers=headers)
 
 
 class _Answer(NamedTuple):
@@ -153,8 +174,8 @@ class Analyst:
             second = self.history.newest_second()
             may_see = isinstance(question, StateQuestion) and question.shows_processes
             processes = self._latest().processes if may_see else None
-            blocks = self.history.after(sent_until)
-            _send(link, _Message(question, blocks, self.history.started_at, processes))
+            news = self.history.after(sent_until)
+            _send(link, _Message(question, news, self.history.started_at, processes))
             body, content_type, status, headers = _receive(reader, Any)
             sent_until = second
             with self._changed:

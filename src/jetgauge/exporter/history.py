@@ -6,7 +6,7 @@ import threading
 import time
 import zlib
 from collections import deque
-from typing import Callable, Iterable, Iterator, List, NamedTuple, Tuple
+from typing import Callable, Iterator, List, NamedTuple, Tuple
 
 import msgspec
 
@@ -26,6 +26,20 @@ def _seconds_since_boot() -> float:
 class _Packed(NamedTuple):
     last_second: int
     data: bytes
+
+
+class Excerpt(NamedTuple):
+    """A part of the history, as it is kept."""
+
+    blocks: List[bytes]
+    loose: List[bytes]
+
+    def readings(self) -> Iterator[tuple[int, Reading]]:
+        """Each with its second."""
+        for block in self.blocks:
+            yield from msgspec.msgpack.decode(zlib.decompress(block), type=List[Tuple[int, Reading]])
+        for data in self.loose:
+            yield msgspec.msgpack.decode(data, type=Tuple[int, Reading])
 
 
 class History:
@@ -64,12 +78,11 @@ class History:
             self.take()
         return self._newest
 
-    def after(self, second: int) -> list[bytes]:
-        """For `unpack`: all that is newer than this second, and perhaps a little more."""
+    def after(self, second: int) -> Excerpt:
+        """All that is newer than this second, and perhaps a little more."""
         with self._lock:
-            blocks = [block.data for block in self._blocks if block.last_second > second]
-            loose = [each for each in self._loose if each.last_second > second]
-        return [*blocks, _pack(loose)]
+            parts = self._blocks, self._loose
+            return Excerpt(*([each.data for each in part if each.last_second > second] for part in parts))
 
     def _elapsed(self) -> float:
         return self._clock() - self._began
@@ -79,17 +92,9 @@ class History:
         self._newest = second
         self.gpus.update(reading.gpus)
         if len(self._loose) == _BLOCK_READINGS:
-            self._blocks.append(_Packed(second, _pack(self._loose)))
+            block = msgspec.msgpack.encode([msgspec.Raw(each.data) for each in self._loose])
+            packer = zlib.compressobj(level=1, memLevel=5)  # malloc would keep the usual, larger tables
+            self._blocks.append(_Packed(second, packer.compress(block) + packer.flush()))
             self._loose = []
             while self._blocks[0].last_second < second - KEPT_SECONDS:
                 self._blocks.popleft()
-
-
-def _pack(readings: list[_Packed]) -> bytes:
-    return zlib.compress(msgspec.msgpack.encode([msgspec.Raw(each.data) for each in readings]), 1)
-
-
-def unpack(blocks: Iterable[bytes]) -> Iterator[tuple[int, Reading]]:
-    """Each second with its Reading."""
-    for block in blocks:
-        yield from msgspec.msgpack.decode(zlib.decompress(block), type=List[Tuple[int, Reading]])

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import parse_qsl
 
-from jetgauge.exporter.analyst import Analyst, CsvQuestion, StateQuestion
+from jetgauge.exporter.analyst import Analyst, CsvQuestion, StateQuestion, as_accepted
 from jetgauge.exporter.history import KEPT_SECONDS
 from jetgauge.http.server import Request, Response, Route
 from jetgauge.support.text import natural_order
@@ -21,7 +21,8 @@ _DOWNLOAD_PATIENCE_SECONDS = 30.0
 
 def page_routes(analyst: Analyst, *, shows_processes: bool) -> dict[str, Route]:
     def state(seconds: int) -> Route:
-        return lambda _: analyst.ask(StateQuestion(seconds, shows_processes), _POLL_PATIENCE_SECONDS)
+        question = StateQuestion(seconds, shows_processes)
+        return lambda request: as_accepted(analyst.ask(question, _POLL_PATIENCE_SECONDS), request)
 
     return {
         "/": _page,
@@ -56,7 +57,7 @@ def _download(analyst: Analyst, request: Request) -> Response:
     if gpu not in gpus:
         problem = "This machine has several GPUs." if gpu is None else "There is no such GPU."
         return _refusal(f"{problem} Choose from: {', '.join(f'?gpu={index}' for index in gpus)}")
-    return analyst.ask(CsvQuestion(gpu, columns == "all"), _DOWNLOAD_PATIENCE_SECONDS)
+    return as_accepted(analyst.ask(CsvQuestion(gpu, columns == "all"), _DOWNLOAD_PATIENCE_SECONDS), request)
 
 
 def _refusal(text: str, status: HTTPStatus = HTTPStatus.BAD_REQUEST) -> Response:
