@@ -27,5 +27,7 @@ COPY exporter/as_owner.py exporter/relay-jtop.sh /opt/jetgauge/bin/
 
 # "void" keeps the GPU out even where NVIDIA's runtime is Docker's default.
 ENV NVIDIA_VISIBLE_DEVICES=void JETGAUGE_IN_CONTAINER=1 PYTHONUNBUFFERED=1 LANG=C.UTF-8 HOME=/tmp
+# Otherwise each thread that has served a request leaves a heap of its own behind.
+ENV MALLOC_ARENA_MAX=1
 ENTRYPOINT ["jetgauge"]
 CMD ["serve", "--root", "/host", "--listen", "0.0.0.0:9810"]
