@@ -17,7 +17,7 @@ from support import boards
 from support.certificates import self_signed
 from support.compose import Project, configuration, fresh_copy, host_mounts, services
 from support.docker import STAND_IN
-from support.exporter import get, parse_metrics
+from support.exporter import get, page_state, parse_metrics
 from support.jtop import jtop_service
 from support.processes import REPOSITORY, wait_for
 from support.prometheus import query
@@ -234,6 +234,8 @@ def test_the_fleet_form_reads_the_board_through_its_mounts(engine, checkout, tre
     identity = next(name for name in served if name.startswith("board_info"))
     assert "l4t=36.4.3" in identity
     assert "module=Jetson Orin Nano 8GB" in identity  # the firmware's device tree
+    wait_for(lambda: page_state(f"{compose.exporter_url}/gauges")["verdicts"][0]["verdict"], what="a verdict")
+    assert get(f"{compose.exporter_url}/GPUMetrics.csv").body.startswith(b"timestamp,gpuUtil,")
 
     boards.put(tree, "/var/lib/nvpmodel/status", "pmode:0000")  # a new file, which a file mount would miss
     wait_for_metric(compose, "power_mode_info{mode=15W}", 1)

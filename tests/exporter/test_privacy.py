@@ -92,6 +92,6 @@ def test_a_reading_is_reduced_once_and_left_whole_for_the_others():
     readings = [Reading(time=1, processes=[Process(7, "python3", "0", 1024)])]
     reduced = totals_only(lambda: readings[-1])
     assert reduced() is reduced()
-    assert (reduced(), len(readings[0].processes)) == (Reading(time=1), 1)
+    assert (reduced(), len(readings[0].processes)) == (Reading(time=1, processes_withheld=True), 1)
     readings.append(Reading(time=2))
     assert reduced().time == 2

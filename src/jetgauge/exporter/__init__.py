@@ -40,7 +40,7 @@ def totals_only(latest: Callable[[], Reading]) -> Callable[[], Reading]:
         nonlocal kept
         reading, (whole, reduced) = latest(), kept
         if reading is not whole:  # a Renderer knows a reading by its identity
-            reduced = msgspec.structs.replace(reading, processes=[])
+            reduced = msgspec.structs.replace(reading, processes=[], processes_withheld=True)
             kept = reading, reduced
         return reduced
 

@@ -10,7 +10,7 @@ import msgspec
 from jetgauge.model import quantities as q
 from jetgauge.model.modules import is_thor
 from jetgauge.model.quantities import Live, Quantity
-from jetgauge.model.reading import GAUGE_SECONDS, Gpu, Reading, Temperature, is_capped
+from jetgauge.model.reading import ASLEEP, GAUGE_SECONDS, Gpu, Reading, Temperature, is_capped
 from jetgauge.support.text import say
 from jetgauge.support.units import MEBIBYTES, MEGAHERTZ, PERCENT, RPM, scaled
 
@@ -167,6 +167,8 @@ def _gauge(quantity: Quantity, live: Live, reading: Reading, earlier: Reading | 
     which = index if len(reading.gpus) > 1 else ""
     # With no fresh source, the cause of a missing figure is the source's, whatever a gauge would suggest.
     details = context.details if reading.is_fresh else []
+    if gpu.rest and "{}" in live.label:
+        details = ["asleep" if gpu.rest == ASLEEP else "not read, so that it can fall asleep"]
     texts = [
         each if isinstance(each, str) else say(f"{each.name} ", quantity.unit.brief(each.value))
         for each in details

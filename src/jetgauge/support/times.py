@@ -81,6 +81,15 @@ def _on_the_calendar(typed: str, day: datetime, text: str) -> float:
     return seconds
 
 
+def show_run_time(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    minutes, hours = int(seconds // 60), int(seconds // 3600)
+    if hours >= 24:
+        return f"{hours // 24}d {hours % 24}h"
+    return f"{hours}:{minutes % 60:02}:{int(seconds % 60):02}"
+
+
 def show_moment(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
 

@@ -21,6 +21,7 @@ from jetgauge.model import quantities as q
 from jetgauge.model.gauges import Gauge, PageState, may_lack_root, page_state
 from jetgauge.model.reading import Process, Reading
 from jetgauge.model.trace import Trace
+from jetgauge.support.times import show_run_time
 from jetgauge.support.units import MEBIBYTES, PERCENT
 from jetgauge.traces.recorder import ReadingLog
 from jetgauge.views.data import csv_header, csv_rows
@@ -217,7 +218,7 @@ def _processes(reading: Reading, processes: list[Process] | None) -> dict[str, A
         "GPU busy": [PERCENT.brief(each.gpu_utilization_ratio) for each in ranked],
         "GPU memory": [MEBIBYTES.brief(each.gpu_memory_bytes or None) for each in ranked],
         "CPU": [PERCENT.brief(each.cpu_utilization_ratio) for each in ranked],
-        "Run time": [_run_time(each.run_seconds) for each in ranked],
+        "Run time": [show_run_time(each.run_seconds) for each in ranked],
     }
     columns = {header: cells for header, cells in columns.items() if any(cells)}
     rows = [
@@ -228,7 +229,7 @@ def _processes(reading: Reading, processes: list[Process] | None) -> dict[str, A
 
 
 def _processes_note(reading: Reading, processes: list[Process] | None) -> str:
-    if processes is None:
+    if processes is None or reading.processes_withheld:
         return (
             "The list is private. It is shown on that machine itself, to those who sign in, "
             "or to all if the exporter has --share-processes."
@@ -240,16 +241,11 @@ def _processes_note(reading: Reading, processes: list[Process] | None) -> str:
         return " ".join(notes + ["For the CPU, 100% is one core."] * has_cpu)
     if not reading.sources or not all(source.up for source in reading.sources.values()):
         return "Unknown while a source gives no data."
+    if any(gpu.driver for gpu in reading.gpus.values()):
+        return "None is listed. Those of other users show only to root."
     return (
         "Not reported. Most Jetsons show them only to root." if may_lack_root(reading) else "None is listed."
     )
-
-
-def _run_time(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    minutes, seconds = divmod(int(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
 
 
 def main() -> None:

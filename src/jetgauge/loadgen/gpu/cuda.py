@@ -242,6 +242,7 @@ def _import_cupy() -> Any:
     except ModuleNotFoundError as error:
         raise JetgaugeError(
             f"No usable GPU: CuPy is not installed ({error}).",
+            "A load needs CUDA, and so a GPU of NVIDIA's. "
             "On a Jetson, run `pip install -r requirements.txt`. Elsewhere, install jetgauge's extra for "
             "your CUDA (cuda11, cuda12 or cuda13). Or use --container, or try --demo.",
         ) from error
@@ -258,7 +259,10 @@ def _advice(error: str) -> str:
     if node.exists() and not os.access(node, os.R_OK):
         return f"This user may not open {node}: join the groups video and render, and log in again."
     if "InsufficientDriver" in error:
-        return "NVIDIA's driver is absent or older than CuPy's CUDA. A container needs `runtime: nvidia`."
+        return (
+            "A load needs CUDA, and NVIDIA's driver is absent or older than CuPy's CUDA. "
+            "A container needs `runtime: nvidia`."
+        )
     return "Check CUDA_VISIBLE_DEVICES, the groups video and render, and a container's `runtime: nvidia`."
 
 

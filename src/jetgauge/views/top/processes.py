@@ -14,6 +14,7 @@ from jetgauge.model.reading import Process, Reading
 from jetgauge.sources.processes import NAME_LENGTH
 from jetgauge.sources.tree import open_tree
 from jetgauge.support.text import joined
+from jetgauge.support.times import show_run_time
 from jetgauge.support.units import MEBIBYTES, PERCENT
 from jetgauge.views.top import drawing
 from jetgauge.views.top.drawing import UNKNOWN, plain
@@ -56,13 +57,6 @@ class Owners:
         return self._users[uid]
 
 
-def _run_time(seconds: float) -> str:
-    minutes, hours = int(seconds // 60), int(seconds // 3600)
-    if hours >= 24:
-        return f"{hours // 24}d {hours % 24}h"
-    return f"{hours}:{minutes % 60:02}:{int(seconds % 60):02}"
-
-
 class _Figure(NamedTuple):
     heading: str
     order: str
@@ -77,7 +71,7 @@ _FIGURES = (
         "GPU MEMORY", "memory", lambda each: each.gpu_memory_bytes or None, MEBIBYTES.brief, "bright_blue"
     ),
     _Figure("CPU", "CPU share", lambda each: each.cpu_utilization_ratio, PERCENT.brief, "cyan"),
-    _Figure("TIME", "run time", lambda each: each.run_seconds, _run_time, ""),
+    _Figure("TIME", "run time", lambda each: each.run_seconds, show_run_time, ""),
 )
 
 
