@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
+# The tests mostly wait, so there are more workers than cores.
+WORKERS ?= 5
 
 .PHONY: demo test lint
 
@@ -7,7 +9,7 @@ demo: $(VENV)/.installed
 	$(VENV)/bin/jetgauge lab --demo
 
 test: $(VENV)/.installed-dev
-	$(VENV)/bin/pytest $(ARGS)
+	$(VENV)/bin/pytest -n $(WORKERS) $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .

@@ -13,6 +13,22 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a server go to one worker. The Docker engine's cache serves only one at a time."""
+    for item in items:
+        scopes = {
+            each.scope
+            for stack in item._fixtureinfo.name2fixturedefs.values()
+            for each in stack
+            if each.baseid
+        }
+        if "built" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("engine"))
+        elif "module" in scopes:
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
 @pytest.fixture(autouse=True)
 def own_surroundings(tmp_path, monkeypatch):
     """Default paths are relative, and a developer's own settings must not reach the tests."""

@@ -17,8 +17,11 @@ import pytest
 from jetgauge.loadgen.gpu.cuda import Device
 from jetgauge.loadgen.jobs.hosts import Host, read_hosts
 from jetgauge.loadgen.profile import Order, load_profile, read_profile
-from jetgauge.loadgen.result import Failure
+from jetgauge.loadgen.result import Failure, LoadAbortedError
+from jetgauge.loadgen.runner import chosen_gpus
+from jetgauge.loadgen.safety import Guard, without_other_cards
 from jetgauge.model import quantities as q
+from jetgauge.model.reading import ASLEEP, Gpu, Reading, Temperature
 from jetgauge.runs.burn_in import Stage
 from jetgauge.runs.job import GO, Status
 from jetgauge.runs.run import Run
@@ -244,3 +247,18 @@ def test_a_file_that_is_no_list_says_why(text, encoding, cause):
 )
 def test_wrong_usage(options):
     assert jetgauge("load", "low", "--demo", *options.split()).returncode == 2
+
+
+def test_a_gpu_without_cuda_is_neither_loaded_nor_taken_for_the_loaded_one():
+    reading = Reading(
+        gpus={"0": Gpu(address="a"), "1": Gpu(address="b"), "2": Gpu(driver="i915", rest=ASLEEP)}
+    )
+    assert chosen_gpus(reading, ["all"]) == ["0", "1"]
+    reading.temperatures["gpu0"] = Temperature(50)
+    guard = Guard(None, holds_shared_memory=False)
+    guard.check(without_other_cards(reading, "0"), 0)
+    reading.temperatures.clear()
+    for now in range(1, 30):
+        guard.check(without_other_cards(reading, "2"), now)  # a sleeping card has no sensor to lose
+    with pytest.raises(LoadAbortedError, match="No temperature"):
+        [guard.check(without_other_cards(reading, "0"), now) for now in range(30, 60)]

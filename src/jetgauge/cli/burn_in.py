@@ -128,9 +128,23 @@ def _direct(
     _say_what_is_saved([each.file for each in outcomes.values() if each.file and not each.is_earlier])
     if kind == "board" and not all(each.loaded.result.is_conclusive for each in outcomes.values()):
         tell("With --resume, the same command loads only the boards that gave no result.")
-    runs = [each.loaded.run for each in outcomes.values() if len(each.loaded.run.trace)]
-    shared.write_report(wanted.writer, wanted.report, runs, wanted.columns)
+    _write_report(outcomes, wanted)
     return 0 if all(each.loaded.result.ok for each in outcomes.values()) else 1
+
+
+def _write_report(outcomes: Mapping[str, Outcome], wanted: Wanted) -> None:
+    """Of more than two, it is the one that `analyze` gives."""
+    runs = [each.loaded.run for each in outcomes.values() if len(each.loaded.run.trace)]
+    if not wanted.report or len(runs) <= 2:
+        shared.write_report(wanted.writer, wanted.report, runs, wanted.columns)
+        return
+    from jetgauge.runs.many import Entry, Table, compare
+    from jetgauge.views.many import TableView
+
+    table = Table([Entry(each.file or Path(name), each.loaded.run) for name, each in outcomes.items()], [])
+    compare(table.entries)
+    wanted.writer.write(wanted.report, TableView(table).page())
+    tell(f"Wrote {wanted.report}")
 
 
 def _say_what_is_saved(paths: Sequence[Path]) -> None:

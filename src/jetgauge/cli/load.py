@@ -17,14 +17,13 @@ from jetgauge.cli.console import catching_signals, end_at_the_next, show, show_j
 from jetgauge.cli.options import demo_option, duration, json_option, root_option, source_option
 from jetgauge.cli.serve import listen_address
 from jetgauge.cli.wanted import Wanted
+from jetgauge.cli.work import bits_option, model_size
 from jetgauge.http.address import Address
 from jetgauge.support.text import readable
 
 if TYPE_CHECKING:
     from jetgauge.loadgen.profile import Order
 
-_PARAMETERS = {"m": 1e6, "b": 1e9}
-_BYTES = {"mb": 1e6, "gb": 1e9, "mib": 2**20, "gib": 2**30}
 
 _LEAST_TIMEOUT_SECONDS = 5  # a job reports every two
 
@@ -287,21 +286,6 @@ def _listing() -> str:
     )
 
 
-def _model(text: str, bits: float) -> tuple[str, float]:
-    """Its name, and the bytes of its weights."""
-    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([a-z]+)", text.strip().lower())
-    if match and float(match[1]) > 0:
-        number, unit = float(match[1]), match[2]
-        if unit in _PARAMETERS:
-            return f"{number:g}{unit.upper()} at {bits:g} bits", number * _PARAMETERS[unit] * bits / 8
-        if unit in _BYTES:
-            return text.strip(), number * _BYTES[unit]
-    raise click.BadParameter(
-        f"{text!r} is not a model size. Give its parameters, like 8B or 500M, or its weights, like 4.7GB.",
-        param_hint="--model",
-    )
-
-
 @click.command("bench")
 @click.option(
     "--duration",
@@ -321,7 +305,7 @@ def _model(text: str, bits: float) -> tuple[str, float]:
     metavar="SIZE",
     help="Give the token ceiling for these parameters (8B) or weights (4.7GB). May be repeated.",
 )
-@click.option("--bits", type=click.FloatRange(1, 64), default=4, show_default=True, help="Of each parameter.")
+@bits_option
 @click.option(
     "--output",
     "-o",
@@ -345,7 +329,7 @@ def bench(
     root: Path,
 ) -> None:
     """Measure peak rates, with every result verified, and draw the roofline. It takes about a minute."""
-    named_sizes = [_model(size, bits) for size in sizes]
+    named_sizes = [model_size(size, bits) for size in sizes]
     if not 0.1 <= seconds <= 3600:
         raise click.BadParameter("It must be from 0.1s to 1h.", param_hint="--duration")
     if output and output.suffix.lower() != ".png":

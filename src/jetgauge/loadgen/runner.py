@@ -207,8 +207,10 @@ def open_load(
 def _open_device(reading: Reading, gpu: str | None) -> Device:
     from jetgauge.loadgen.gpu import Device
 
-    if gpu is None or len(reading.gpus) == 1:
+    if gpu is None or reading.cuda_gpus == [gpu]:
         return Device()
+    if gpu not in reading.cuda_gpus:
+        raise JetgaugeError(f"A load needs CUDA, which does not run on GPU {gpu}.", "Choose one of NVIDIA's.")
     if not (address := reading.gpus[gpu].address):
         raise JetgaugeError(
             f"GPU {gpu} gives no PCI address, so CUDA cannot be told which it is.",
@@ -221,10 +223,10 @@ def chosen_gpus(reading: Reading, wanted: Sequence[str]) -> list[str]:
     """The indices that a user's --gpu means. `all` leaves out the cards that CUDA_VISIBLE_DEVICES hides."""
     if list(wanted) != ["all"]:
         return list(dict.fromkeys(map(reading.choose_gpu, wanted)))
-    if len(reading.gpus) < 2:
+    if len(reading.cuda_gpus) < 2:
         return [reading.choose_gpu(None)]
     if "CUDA_VISIBLE_DEVICES" not in os.environ:  # then a card that CUDA misses is at fault, and must fail
-        return list(reading.gpus)
+        return reading.cuda_gpus
     from jetgauge.loadgen.gpu import Device
 
     return sorted(map(reading.choose_gpu, Device.addresses()), key=natural_order)
@@ -232,7 +234,7 @@ def chosen_gpus(reading: Reading, wanted: Sequence[str]) -> list[str]:
 
 def loaded_gpu(reading: Reading, device: Device) -> str | None:
     """CUDA and NVML number cards differently, so only the address tells which one a load is on."""
-    return reading.find_gpu(device.address) or reading.find_gpu()
+    return reading.find_gpu(device.address) or (reading.find_gpu() if reading.cuda_gpus else None)
 
 
 def sharing_notes(before: Reading, gpu: str | None) -> list[str]:

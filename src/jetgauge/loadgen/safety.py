@@ -31,7 +31,8 @@ def without_other_cards(reading: Reading, gpu: str | None) -> Reading:
     if not others:
         return reading
     own = {name: each for name, each in reading.temperatures.items() if name.partition("_")[0] not in others}
-    return replace(reading, temperatures=own)
+    gpus = {index: each for index, each in reading.gpus.items() if index == gpu}
+    return replace(reading, temperatures=own, gpus=gpus)
 
 
 class Guard:
@@ -62,6 +63,8 @@ class Guard:
         # Only the time in which we looked counts: a suspended process reads nothing, and loads nothing.
         self._blind_seconds += min(now - self._looked_at, _LONGEST_LOOK_SECONDS)
         self._looked_at = now
+        if reading.gpus and all(gpu.rest for gpu in reading.gpus.values()):  # it has no sensors, and no heat
+            self._blind_seconds = 0.0
         any_critical = any(sensor.critical_celsius for sensor in reading.temperatures.values())
         for name, sensor in reading.temperatures.items():
             if sensor.celsius is None:

@@ -66,6 +66,10 @@ class Quantity:
     def __repr__(self) -> str:
         return self.key
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """In another process too, it is the table's own row."""
+        return _with_key, (self.key,)
+
     @property
     def decimals(self) -> int:
         """Of a CSV's cells."""
@@ -212,6 +216,10 @@ RAM_USED = Quantity(
 QUANTITIES = tuple(value for value in list(globals().values()) if isinstance(value, Quantity))
 COLUMNS = tuple(quantity for quantity in QUANTITIES if quantity.header)
 SUMMARIZED = tuple(quantity for quantity in COLUMNS if quantity.summarized)
+
+
+def _with_key(key: str) -> Quantity:
+    return next(each for each in QUANTITIES if each.key == key)
 
 
 def metrics_of(quantities: Iterable[Quantity]) -> list[str]:

@@ -6,7 +6,6 @@ when the GPU is busiest. Both processes read the same monotonic clock, so a mark
 
 from __future__ import annotations
 
-import copyreg
 import os
 import pickle
 import select
@@ -192,13 +191,6 @@ def _record(sampler: Sampler, request: Request, questions: IO[bytes], answers: I
     return _Recording(recorder.began, recorder.seconds, trace, recorder.shortest_rows(), curve, idle_watts)
 
 
-def _quantity(key: str) -> q.Quantity:
-    return next(each for each in q.QUANTITIES if each.key == key)
-
-
 def _send(message: object, pipe: IO[bytes]) -> None:
     pickle.dump(message, pipe)
     pipe.flush()
-
-
-copyreg.pickle(q.Quantity, lambda each: (_quantity, (each.key,)))  # each is known by its identity

@@ -32,6 +32,7 @@ from jetgauge.runs.job import Refusal, Result, Status
 from jetgauge.runs.load import Loaded
 from jetgauge.runs.run import Run
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.traces.events import events_of_columns
 
 PREPARING_TIMEOUTS = 6  # a board's first load compiles its kernels
 _POLL_SECONDS = 0.2
@@ -170,7 +171,7 @@ def _joined(pieces: Iterator[Trace], *, simulated: bool) -> Trace:
     if not traces:
         return Trace(np.empty(0), np.empty(0), {}, Subject(simulated=simulated))
     start = traces[0].started_at or 0
-    return Trace(
+    trace = Trace(
         np.concatenate([piece.times + ((piece.started_at or 0) - start) for piece in traces]).round(3),
         np.concatenate([piece.lengths for piece in traces]),
         {
@@ -181,6 +182,8 @@ def _joined(pieces: Iterator[Trace], *, simulated: bool) -> Trace:
         traces[-1].subject,
         start,
     )
+    trace.events = events_of_columns(trace)
+    return trace
 
 
 class BurnIn:

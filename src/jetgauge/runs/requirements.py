@@ -25,6 +25,10 @@ _FORM = re.compile(rf"\s*([^<>!=]+?)\s*({'|'.join(_SIGNS)})\s*(\S+)\s*")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?", re.ASCII | re.IGNORECASE)
 _OF_COUNTS = ("counts", "per_second", "joules_per")
 _OF_A_LOAD = ("operations_per_second", "bytes_per_second", "operations_per_joule", "bytes_per_joule")
+_OF_A_SOAK = (
+    "rate_lost_percent", "steady_celsius", "end_celsius", "margin_celsius", "celsius_per_watt",
+    "highest_ambient_celsius",
+)  # fmt: skip
 _OF_ANY_RUN: dict[str, Callable[[Run], float | str | None]] = {
     "seconds": lambda run: run.seconds,
     "duration_seconds": lambda run: run.assessment.duration_seconds,
@@ -37,12 +41,14 @@ _OF_ANY_RUN: dict[str, Callable[[Run], float | str | None]] = {
     "gpu_utilization_mean": lambda run: run.assessment.gpu_utilization_mean,
     "gpu_frequency_percent_mean": lambda run: run.trace.mean(run.trace.frequency_percent()),
     "exit_status": lambda run: run.exit_status,
+    "first_throttling_seconds": lambda run: run.load.first_throttling_seconds if run.load else None,
     "limits": lambda run: len(run.assessment.limits) if len(run.trace) else None,
     "verdict": lambda run: None if run.verdict is Verdict.UNDETERMINED else str(run.verdict),
 }
 _KEYS = [
     *_OF_ANY_RUN,
     *_OF_A_LOAD,
+    *_OF_A_SOAK,
     *(f"{group}{each.key}" for group in ("", "means.", "peaks.") for each in q.SUMMARIZED),
 ]
 
@@ -71,7 +77,7 @@ def parse_requirements(texts: Iterable[str], counted: Collection[str] | None = N
 
 def figures(run: Run) -> dict[str, float | str | None]:
     """By the keys that a requirement may name. A quantity's own key stands for its mean."""
-    assessment, work = run.assessment, run.work
+    assessment, work, load = run.assessment, run.work, run.load
     groups: dict[str, Mapping[str, float | None]] = {
         "means": assessment.means,
         "peaks": assessment.peaks,
@@ -79,7 +85,8 @@ def figures(run: Run) -> dict[str, float | str | None]:
     }
     return {
         **{key: figure(run) for key, figure in _OF_ANY_RUN.items()},
-        **{key: getattr(run.load_phase, key, None) for key in _OF_A_LOAD},
+        **{key: getattr(run.load_phase or (load and load.soak_phase), key, None) for key in _OF_A_LOAD},
+        **{key: getattr(load and load.soak, key, None) for key in _OF_A_SOAK},
         **assessment.means,
         **{f"{group}.{key}": value for group, values in groups.items() for key, value in values.items()},
     }

@@ -54,9 +54,9 @@ class Drawers:
         number, self._started = self._started, self._started + 1
         connection = self._connections[number % self.count]
         self._collect(connection)
-        bare = replace(trace, series={}, extra={})  # a quantity is not the same object in another process
+        bare = replace(trace, series={each: trace[each] for each in _DRAWN}, extra={})
         with suppress(OSError):
-            connection.send((bare, [trace[each] for each in _DRAWN]))
+            connection.send(bare)
             self._drawing[connection] = number
 
         def plot() -> bytes:
@@ -83,6 +83,4 @@ def _draw_each(connection: Connection, parents: list[Connection]) -> None:
 
     with suppress(EOFError, ConnectionError):
         while True:
-            trace, columns = connection.recv()
-            trace.series = dict(zip(_DRAWN, columns))
-            connection.send_bytes(trace_png(trace))
+            connection.send_bytes(trace_png(connection.recv()))
