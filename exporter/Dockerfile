@@ -15,6 +15,7 @@ ENV PATH=/opt/jetgauge/bin:${PATH} PIP_NO_CACHE_DIR=1
 # The dependencies get a layer of their own, so that a change to jetgauge rebuilds in seconds.
 COPY pyproject.toml /src/
 COPY src/jetgauge/__init__.py /src/src/jetgauge/
+COPY src/jetgauge/support/version.py /src/src/jetgauge/support/
 RUN touch /src/README.md && pip install --prefer-binary /src
 
 # jtop's client refuses a service of another version.

@@ -20,6 +20,7 @@ ARG PINS=jetpack6.txt
 COPY loadgen/pins/${PINS} /src/pins.txt
 COPY pyproject.toml /src/
 COPY src/jetgauge/__init__.py /src/src/jetgauge/
+COPY src/jetgauge/support/version.py /src/src/jetgauge/support/
 RUN touch /src/README.md && pip install --prefer-binary --requirement /src/pins.txt /src
 
 # A build has no GPU driver, so CuPy cannot be tried here. Look for the files that it will need.

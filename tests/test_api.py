@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import re
 import signal
 import subprocess
@@ -246,3 +247,35 @@ def test_analyze_and_read(root):
         run.save("run.log")
     put(root, f"{gpu_folder('orin-nano')}/load", 600)
     assert jetgauge.read(root=root).gpus["0"].utilization_ratio == 0.6
+
+
+def test_a_phase_may_be_shared_or_left_open_and_a_run_pickled(root):
+    try:
+        raise MemoryError
+    except MemoryError:  # as when a program tries again with a smaller batch
+        with jetgauge.measure(root=root) as run:
+            shared, left_open = run.phase("shared"), run.phase("open").__enter__()
+            with shared:
+                time.sleep(0.5)
+                with shared:
+                    left_open.count(tokens=1)
+        left_open.count(tokens=1)
+        left_open.__exit__(None)
+    assert (run.interrupted, run.counts, run.phases["shared"].times) == (False, {"tokens": 1}, 2)
+    assert 0.5 <= run.phases["shared"].seconds <= run.phases["open"].seconds <= run.seconds
+    assert pickle.loads(pickle.dumps(run)).to_dict() == run.to_dict()
+
+
+def test_a_fork_neither_counts_unseen_nor_takes_the_recording(root):
+    done = python(
+        f"""
+        import os, jetgauge
+        with jetgauge.measure(root={str(root)!r}) as run:
+            if not os.fork():
+                run.count(frames=1)
+            os.wait()
+            run.count(frames=2)
+        print(run.counts)
+        """
+    )
+    assert (done.stdout, "in another process would be lost" in done.stderr) == ("{'frames': 2.0}\n", True)

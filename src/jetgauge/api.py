@@ -92,7 +92,11 @@ class Measurement(Run):
         self._background: Background | None = None
         self._is_open = False
         self._lock = threading.Lock()
-        self._marks: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
+        self._pid = os.getpid()
+        # A phase's starts, and its ends. However they pair up, they cover the same time.
+        self._marks: defaultdict[str, tuple[array[float], array[float]]] = defaultdict(
+            lambda: (array("d"), array("d"))
+        )
         self._counts: defaultdict[str | None, defaultdict[str, float]] = defaultdict(
             lambda: defaultdict(float)
         )
@@ -102,25 +106,32 @@ class Measurement(Run):
             raise JetgaugeError("A measurement is made once.", "Call jetgauge.measure() again for another.")
         if self._sync:
             _wait_for_gpu()
-        self._background, self._is_open = Background(self._request), True
+        self._background, self._is_open, self._pid = Background(self._request), True, os.getpid()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if os.getpid() != self._pid:  # a fork that leaves the block has no say in it
+            return
+        was_raised = True
         try:
             if self._sync and not kind:
                 _wait_for_gpu()
+            was_raised = bool(kind)
         finally:
-            self._finish(was_raised=bool(kind or sys.exc_info()[0]))
+            self._finish(was_raised=was_raised)
 
     def phase(self, name: str, *, sync: bool | None = None) -> Phase:
         """A `with` block, in any thread. Phases of one name add up, and phases may be nested."""
-        if not self._is_open:
-            raise JetgaugeError("A phase belongs inside the block of `with jetgauge.measure() as run:`.")
+        self._require_open()
         return Phase(self, str(name), self._sync if sync is None else sync)
 
     def count(self, **amounts: SupportsFloat) -> None:
         """Add work that belongs to no phase, such as `frames=1`."""
+        self._require_open()
         self._add(None, amounts)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Run, tuple(getattr(self, name) for name in self.__dataclass_fields__)
 
     def __repr__(self) -> str:
         return super().__repr__() if "trace" in vars(self) else "<jetgauge.Measurement, not finished>"
@@ -135,23 +146,36 @@ class Measurement(Run):
                 raise JetgaugeError("The figures are known once the block of jetgauge.measure() has ended.")
             return object.__getattribute__(self, name)
 
+    def _require_open(self) -> None:
+        if not self._is_open:
+            raise JetgaugeError(
+                "Phases and counts belong inside the block of `with jetgauge.measure() as run:`."
+            )
+        self._require_own_process()
+
+    def _require_own_process(self) -> None:
+        if os.getpid() != self._pid:
+            raise JetgaugeError(
+                "A phase or a count in another process would be lost.",
+                "Put the phase around the call that waits for the workers, and count what they return.",
+            )
+
     def _add(self, phase: str | None, amounts: Mapping[str, SupportsFloat]) -> None:
+        self._require_own_process()
         numbers = {name: _amount(name, amount) for name, amount in amounts.items()}
         with self._lock:
-            if not self._is_open:
-                raise JetgaugeError("Work is counted inside the block of `with jetgauge.measure() as run:`.")
-            counts = self._counts[phase]
-            for name, number in numbers.items():
-                counts[name] += number
+            for name, number in numbers.items() if self._is_open else ():
+                self._counts[phase][name] += number
 
-    def _mark(self, phase: str, start: float, end: float) -> None:
-        with self._lock:
-            if self._is_open:
-                self._marks[phase].extend((start, end))
+    def _mark(self, phase: str, *, is_end: bool) -> None:
+        if os.getpid() == self._pid:
+            with self._lock:
+                if self._is_open:
+                    self._marks[phase][is_end].append(time.monotonic())
 
     def _finish(self, *, was_raised: bool) -> None:
         with self._lock:
-            self._is_open = False
+            self._is_open, now = False, time.monotonic()
         assert self._background
         try:
             recording = self._background.finish()
@@ -159,10 +183,10 @@ class Measurement(Run):
             if was_raised:  # the program's own exception matters more
                 return
             raise
-        marks = {
-            name: Marks(Stretches(np.array(times[::2]), np.array(times[1::2])), self._counts[name])
-            for name, times in self._marks.items()
-        }
+        marks = {}
+        for name, (starts, ends) in self._marks.items():
+            ends.extend([now] * (len(starts) - len(ends)))  # another thread is still in them
+            marks[name] = Marks(Stretches(np.array(starts), np.array(ends)), self._counts[name])
         totals: Counter[str] = Counter()
         for counts in self._counts.values():
             totals.update(counts)
@@ -171,9 +195,9 @@ class Measurement(Run):
 
 
 class Phase:
-    """One stretch of a named phase. It only notes the time: `run.phases` has the figures afterwards."""
+    """A named phase. It only notes the time: `run.phases` has the figures afterwards."""
 
-    __slots__ = ("_name", "_run", "_start", "_sync")
+    __slots__ = ("_name", "_run", "_sync")
 
     def __init__(self, run: Measurement, name: str, sync: bool) -> None:
         self._run, self._name, self._sync = run, name, sync
@@ -181,7 +205,7 @@ class Phase:
     def __enter__(self) -> Phase:
         if self._sync:
             _wait_for_gpu()
-        self._start = time.monotonic()
+        self._run._mark(self._name, is_end=False)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
@@ -189,7 +213,7 @@ class Phase:
             if self._sync and not kind:
                 _wait_for_gpu()
         finally:
-            self._run._mark(self._name, self._start, time.monotonic())
+            self._run._mark(self._name, is_end=True)
 
     def count(self, **amounts: SupportsFloat) -> None:
         """Add work to this phase and to the run, such as `tokens=128`."""

@@ -140,7 +140,7 @@ def test_values_stay_text_and_a_failure_stops_only_its_configuration(compare):
         "--with",
         f"v={value},a\\,b",
         "--prepare",
-        "echo {v} >>seen",
+        'echo {v} >>seen; : "{v}" ${v}',
         "-o",
         "out.csv",
     ]
@@ -238,3 +238,19 @@ def test_bad_options_run_nothing(compare, options, cause):
     assert (bool(done.returncode), cause in done.stderr, Path("ran").exists()) == (True, True, False), (
         done.stderr
     )
+
+
+def test_a_process_that_is_there_in_only_some_runs_disturbs_them():
+    both = Configuration({}, ["ollama"])
+    for others in ({1: "server", 2: "game"}, {3: "server"}):
+        both.add(Trial(Run(trace_at([0], {}), Command([], 0, 1, others=others)), None))
+    assert [trial.flag for trial in both.trials] == [(DISTURBED, "game used the GPU meanwhile"), None]
+
+
+def test_each_configuration_has_its_own_model(compare):
+    options = ["--runs", "1", "--warmup", "0", "--with", "m=1B,4B", "--model", "{m}", "--json"]
+    found = json.loads(
+        jetgauge(*compare, *options, "--", "sh", "-c", "sleep 0.3; echo '| m | tg128 | 10.00 ± 1 |'").stdout
+    )
+    shares = [each["model_bandwidth_percent"]["mean"] for each in found["configurations"]]
+    assert shares == pytest.approx([5 / 68.256 * 100, 20 / 68.256 * 100], abs=0.01)  # of the GB/s at 2133 MHz

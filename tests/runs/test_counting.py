@@ -28,11 +28,11 @@ OLLAMA = (
 MLC = "{}prefill_time 0.1 sec, prefill_rate 160 tokens/sec, decode_time 4 sec, decode_rate {} tokens/sec\n"
 
 
-def counted(*said, counts=(), piece=7):
+def counted(*said, counts=(), piece=7, busy=(0.1, 1, 1)):
     """`said` are times and texts. It loads for 10 s at 6 W, reads for 2 s at 20 W, and writes at 15 W."""
     times = np.arange(0, 20, 0.25)
     stage = np.searchsorted([10, 12], times, side="right")
-    series = {q.GPU_UTILIZATION: np.array([0.1, 1, 1])[stage], q.POWER: np.array([6.0, 20, 15])[stage]}
+    series = {q.GPU_UTILIZATION: np.array(busy, float)[stage], q.POWER: np.array([6.0, 20, 15])[stage]}
     run, counter = Run(trace_at(times, series)), Counter(map(Count.parse, counts))
     for seconds, text in said:
         data = text.encode()
@@ -74,7 +74,7 @@ def test_real_output(name, counts, rates, line_end):
         ("| llama 1B | CUDA | tg 128 |   15.00 ± 0.10 |\n", None, 15),
         (json.dumps([{"n_prompt": 0, "n_gen": 128, "n_depth": 0, "avg_ns": 1, "avg_ts": 15.0}], indent=2),
          None, 15),
-        (MLC.format("input=16 output=40 ", 10) + MLC.format("input=16 output=80 ", 20) + MLC.format("", 20),
+        (MLC.format("input=16 output=40 ", 10) + MLC.format("input=16 output=80 ", 20),
          120, 15),
     ],
 )  # fmt: skip
@@ -93,6 +93,19 @@ def test_the_prompt_has_its_own_stretch():
         (20, "| n | tg128 | 5.00 ± 1 |\n"),
     ]
     assert counted(*table).joules_per == {"prompt_tokens": 0.2, "tokens": 0.5, "tokens (tg128)": 3}
+
+
+@pytest.mark.parametrize("text", [OLLAMA, "| m | tg128 | 15.00 ± 1 |\n"])
+def test_heavier_work_before_the_stretch_does_not_take_its_place(text):
+    run = counted((12, "| m | pp512 | 9.00 ± 1 |\n"), (20, text), busy=(1, 1, 0.3))
+    assert (run.joules_per["tokens"], run.work.busy_ratios["tokens"]) == pytest.approx((1, 0.3))
+    assert counted((20, OLLAMA), busy=(1, 1, 0.3)).joules_per["tokens"] == 1
+
+
+def test_rates_that_are_not_the_programs_own_are_left_out():
+    prompts = [(n, MLC.format("input=16 output=60 ", rate)) for n, rate in ((12, 2), (16, 15), (20, 15))]
+    assert counted(*prompts, (20, MLC.format("", 15))).per_second["tokens"] == 15  # without its warm-up
+    assert counted((20, "n_drafted = 64\ndraft:\nx: eval time = 80.00 ms / 64 runs\n")).per_second == {}
 
 
 def test_other_output_counts_nothing():
@@ -248,3 +261,15 @@ def test_a_terminal_is_still_one_with_its_size_and_its_keys(record):
         shell.wait_for("press")
         shell.press("x")
         shell.wait_for("press\ngot x\n5 frames\n", "Work:    5 frames", "end 0")
+
+
+def test_a_file_is_written_by_the_command_itself_and_a_full_device_is_a_failure(record):
+    script = "import sys; print('5 frames'); sys.stdout.seek(0, 2); print('2 frames', file=sys.stderr)"
+    Path("out").write_text("9 frames\n")
+    with Path("out").open("a") as out:
+        command = [*record, "--count", "frames=(.) frames", "--", sys.executable, "-c", script]
+        subprocess.run(command, stdout=out, stderr=subprocess.DEVNULL, check=True)
+    assert json.loads(Path("logs/GPUMetrics.json").read_text())["counts"] == {"frames": 7}
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run([*record, "--", "echo", "hi"], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, "No space left" in done.stderr) == (1, True)

@@ -389,7 +389,7 @@ def test_under_sudo_the_command_and_the_files_are_the_users(root):
             "--",
             "sh",
             "-c",
-            "id -u >ran; id -G >>ran",
+            "id -u >ran; id -G >>ran; echo >/dev/stderr",
         ]
         done = jetgauge(*options, cwd=name, env={**os.environ, "SUDO_UID": str(user.pw_uid)})
         assert done.returncode == 0, done.stderr
@@ -419,3 +419,16 @@ def test_a_card_gets_the_commands_and_no_change():
         in done.stderr
     )
     assert (done.returncode, "-rgc" in done.stderr, Path("ran").exists()) == (1, True, False)
+
+
+def test_a_mode_chosen_since_a_lost_experiment_stays(root):
+    with running(
+        [*JETGAUGE, *vary(root, "power-mode=MAXN_SUPER"), "--", "sh", "-c", HOLD.format(1)],
+        start_new_session=True,
+    ) as process:
+        held(process)[1].kill()
+        os.killpg(process.pid, signal.SIGKILL)
+    subprocess.run(["nvpmodel", "-m", "0"], check=True)
+    done = jetgauge(*vary(root, "power-mode=SLY"), "--", "true")
+    assert (done.returncode, "Nothing was measured" in done.stderr) == (1, True)
+    assert (settings(root)[STATUS], settings(root)["journals"]) == ("pmode:0000", [])

@@ -7,6 +7,7 @@ import re
 import shlex
 import sys
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Callable, Iterator, Sequence
 
@@ -20,9 +21,12 @@ from jetgauge.support.text import printable
 
 if TYPE_CHECKING:
     from jetgauge.model.reading import Reading
+    from jetgauge.runs.child import User
     from jetgauge.runs.compare import Progress
+    from jetgauge.runs.comparison import Comparison, Configuration
     from jetgauge.sampling.sampler import Sampler
-    from jetgauge.tuning.settings import Experiment
+    from jetgauge.support.files import Writer
+    from jetgauge.tuning.settings import Experiment, Variation
     from jetgauge.views.comparison import Files
 
 _CLOCKS, _MODE = ("gpu-clock", "memory-clock", "cpu-clock"), "power-mode"
@@ -127,21 +131,19 @@ def compare(
     sudo jetgauge compare --vary gpu-clock --vary memory-clock -- llama-bench -m model.gguf
     """
     from jetgauge.runs.child import Launch, User
-    from jetgauge.runs.compare import Comparer, configurations
+    from jetgauge.runs.compare import Comparer
     from jetgauge.runs.comparison import Comparison
     from jetgauge.runs.measure import Plan
     from jetgauge.sampling.choice import is_this_machine
     from jetgauge.sampling.sampler import open_sampler
     from jetgauge.sources.source import Energy
     from jetgauge.tuning.tuner import Tuner
-    from jetgauge.views import comparison as view
 
     varied = _varied(vary)
     _check(lists, varied, words, prepare, restore)
     requirements = options.requirements(required, work.names)
     user = User.behind_sudo() if varied else None
-    as_user = user.acting if user else nullcontext
-    comparison, error = Comparison(configurations(words, dict(lists), prepare)), None
+    comparison, error = Comparison(_configurations(words, lists, prepare, work)), None
     writer = options.new_writer(overwrite, root)
     with catching_signals() as signals:
         try:
@@ -159,13 +161,14 @@ def compare(
                     board = _root_to_tune(reading, index, source, root, demo, varied, words)
                     tuner = stack.enter_context(Tuner(board, tell))
                     if restore:
+                        tell("Nothing is left to put back.")
                         return
                     experiment = _experiment(sampler, board, varied)
                     comparison = Comparison(
-                        configurations(words, dict(lists), prepare, experiment.variations), experiment.notes
+                        _configurations(words, lists, prepare, work, experiment.variations), experiment.notes
                     )
                     tuner.guard(experiment.original)
-                with as_user():
+                with user.acting() if user else nullcontext():
                     writer.prepare(files)
                 launch = Launch(keep_stdout=True, is_unattended=True, is_silent=not show_output, user=user)
                 plan = Plan(
@@ -173,7 +176,7 @@ def compare(
                     None,
                     period,
                     launch=launch,
-                    is_local=not demo and is_this_machine(source, root),
+                    is_local=is_this_machine(source, root),
                 )
                 comparer = Comparer(
                     sampler,
@@ -192,19 +195,7 @@ def compare(
         except JetgaugeError as caught:  # what is done is kept
             error, comparison.interrupted = caught, True
         if any(each.trials for each in comparison.configurations):
-            try:
-                contents = [
-                    json_bytes(view.results(comparison, files)),
-                    view.csv_text(comparison).encode(),
-                    view.markdown(comparison).encode(),
-                    view.report(comparison),
-                ]
-                with as_user():
-                    for path, content in zip(files, contents):
-                        writer.write(path, content)
-                tell(f"Wrote {', '.join(map(str, files))}")
-            finally:  # the figures survive a full disk
-                show_json(view.results(comparison, files)) if as_json else show(view.render(comparison))
+            _deliver(comparison, files, writer, user, as_json)
     if error:
         raise error
     every = comparison.configurations
@@ -214,6 +205,26 @@ def compare(
         if comparison.interrupted
         else int(any(each.failed for each in every) or not all(holds))
     )
+
+
+def _deliver(comparison: Comparison, files: Files, writer: Writer, user: User | None, as_json: bool) -> None:
+    from jetgauge.views import comparison as view
+
+    if user:  # with `sudo -E`, matplotlib's cache would be root's files in the user's home
+        os.environ.setdefault("MPLCONFIGDIR", str(Path("~root/.cache/matplotlib").expanduser()))
+    results = view.results(comparison, files)
+    try:
+        texts = (view.csv_text(comparison), view.markdown(comparison))
+        contents = [json_bytes(results), *map(str.encode, texts), view.report(comparison)]
+        with user.acting() if user else nullcontext():
+            for path, content in zip(files, contents):
+                writer.write(path, content)
+        tell(f"Wrote {', '.join(map(str, files))}")
+    finally:  # the figures survive a full disk
+        if as_json:
+            show_json(results)
+        else:
+            show(view.render(comparison))
 
 
 def _check(
@@ -238,6 +249,21 @@ def _check(
         name for name, _ in lists if not any(f"{{{name}}}" in text for text in (*words, prepare or ""))
     ):
         tell(f"Neither the command nor --prepare has {{{name}}}, so its values all run the same.")
+
+
+def _configurations(
+    words: Sequence[str],
+    lists: Sequence[tuple[str, list[str]]],
+    prepare: str | None,
+    work: WorkOptions,
+    variations: Sequence[Variation] = (),
+) -> list[Configuration]:
+    from jetgauge.runs.compare import configurations, filled
+
+    found = configurations(words, dict(lists), prepare, variations)
+    for each in found:
+        each.weight_bytes = work.weight_bytes(partial(filled, values=each.settings))
+    return found
 
 
 def _files(output: str | None, report: Path | None, *, simulated: bool) -> Files:

@@ -24,7 +24,7 @@ _USUAL_SECONDS = 30.0
 )
 @options.interval_option
 @work_options
-@click.option("--no-count", is_flag=True, help="Leave the command's output alone, as a pager needs.")
+@click.option("--no-count", is_flag=True, help="Leave the command's output alone, and count nothing.")
 @options.require_option
 @options.output_option
 @options.columns_option
@@ -68,9 +68,10 @@ def record(
     from jetgauge.sampling.sampler import open_sampler
     from jetgauge.sources.source import Energy
 
-    if (work.counts or work.weight_bytes) and (no_count or not words):
+    if (work.counts or work.model) and (no_count or not words):
         raise click.UsageError("--count and --model need a command's output, and so no --no-count.")
     requirements = options.requirements(required, work.names if words else ()) if required else []
+    weight_bytes = work.weight_bytes()
     if duration is None and not words:
         duration = _USUAL_SECONDS
     period = min(interval, options.COMMAND_PERIOD_SECONDS if words else 1.0)
@@ -102,7 +103,7 @@ def record(
         writer.prepare([*Files.beside(path), *([report] if report else [])])
         signals = context.with_resource(catching_signals())  # until the files are safe
         work.added_to(plan, sampler, index, signals.caught)
-        plan.counts = None if no_count else plan.counts
+        plan.counts, plan.weight_bytes = None if no_count else plan.counts, weight_bytes
         journal = Journal(path, tell)
         until = "until the command ends" if duration is None else f"for {duration:g} s"
         tell(f"Recording {reading.platform} {until}. Ctrl-C stops early and keeps the rows.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from typing import TYPE_CHECKING, Any, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Sequence
 
 import click
 
@@ -63,7 +63,8 @@ def model_size(text: str, bits: float) -> tuple[str, float]:
 
 class WorkOptions(NamedTuple):
     counts: Sequence[Count]
-    weight_bytes: float | None
+    model: str | None
+    bits: float
     idle_seconds: float | None
 
     @property
@@ -73,6 +74,10 @@ class WorkOptions(NamedTuple):
 
         return [count.name for count in self.counts] or KNOWN_NAMES
 
+    def weight_bytes(self, fill: Callable[[str], str] = str) -> float | None:
+        """Of the model. `fill` puts a configuration's values into its size."""
+        return model_size(fill(self.model), self.bits)[1] if self.model else None
+
     def added_to(self, plan: Plan, sampler: Sampler, gpu: str, signals: Sequence[int]) -> Plan:
         """This is when the idle power is measured."""
         from jetgauge.runs.measure import measure_idle
@@ -80,7 +85,7 @@ class WorkOptions(NamedTuple):
         if self.idle_seconds:
             tell(f"Measuring the idle power for {self.idle_seconds:g} s.")
             plan.idle_watts = measure_idle(sampler, gpu, self.idle_seconds, signals)
-        plan.counts, plan.weight_bytes = self.counts, self.weight_bytes
+        plan.counts = self.counts
         return plan
 
 
@@ -98,7 +103,7 @@ def work_options(command: Command) -> Command:
     ) -> Any:
         if idle and not 1 <= idle <= 3600:
             raise click.BadParameter("It must be from 1 s to an hour.", param_hint="--idle")
-        work = WorkOptions(list(map(_count, count)), model_size(model, bits)[1] if model else None, idle)
+        work = WorkOptions(list(map(_count, count)), model, bits, idle)
         return command(*arguments, work=work, **others)
 
     decorated: Command = parsed

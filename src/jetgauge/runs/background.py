@@ -151,7 +151,7 @@ def _record(sampler: Sampler, request: Request, questions: IO[bytes], answers: I
     idle_watts = measure_idle(sampler, gpu, request.idle_seconds) if request.idle_seconds else None
     plan = Plan(request.interval_seconds, None, _ROW_SECONDS)
     watch = Watch(sampler, gpu, lambda text: None, os.getppid())
-    is_local = not request.demo and is_this_machine(request.source, request.root)
+    is_local = is_this_machine(request.source, request.root)
     times, joules, uncounted = array("d"), array("d"), Integral()
 
     def follow(until: float, stop: IO[bytes] | None = None) -> bool:

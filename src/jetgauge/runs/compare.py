@@ -30,7 +30,7 @@ from jetgauge.tuning.settings import Variation, require_cool
 from jetgauge.tuning.tuner import NeedsRebootError, Tuner
 
 MOST_CONFIGURATIONS = 200
-_PLACE = re.compile(r"\{([\w-]+)\}")
+_PLACE = re.compile(r"(?<!\$)\{([\w-]+)\}")
 _TAIL_BYTES = 300
 _SETTLING_SECONDS = 0.3  # for the clocks, and for a reading that shows them
 _THROTTLING = ("heat", "over-current")  # a card's power limit is part of the configuration
@@ -48,9 +48,6 @@ def configurations(
             f"That is more than the limit of {MOST_CONFIGURATIONS} configurations.", "Give fewer values."
         )
 
-    def filled(text: str, values: Mapping[str, str], quote: Callable[[str], str] = str) -> str:
-        return _PLACE.sub(lambda place: quote(values[place[1]]) if place[1] in values else place[0], text)
-
     found: list[Configuration] = []
     choices: Sequence[Variation | None] = variations or (None,)
     for variation in choices:
@@ -60,10 +57,23 @@ def configurations(
             twins = sum(each.settings == settings for each in found)
             found.append(
                 Configuration(
-                    settings, command, prepare and filled(prepare, values, shlex.quote), variation, twins
+                    settings, command, _in_a_shell(prepare, values) if prepare else (), variation, twins
                 )
             )
     return found
+
+
+def filled(text: str, values: Mapping[str, object]) -> str:
+    return _PLACE.sub(lambda place: str(values.get(place[1], place[0])), text)
+
+
+def _in_a_shell(line: str, values: Mapping[str, str]) -> list[str]:
+    """A value that needs quotes is passed apart, since the line may have quotes of its own around it."""
+    words = {
+        name: text if shlex.quote(text) == text else f'"${{{n}}}"'
+        for n, (name, text) in enumerate(values.items(), 1)
+    }
+    return ["sh", "-c", filled(line, words), "sh", *values.values()]
 
 
 def settled(board: Sampler) -> Reading:
@@ -101,7 +111,7 @@ class Comparer:
         """It fills in the comparison as it goes, so that whatever ends it, what is done is kept."""
         every = comparison.configurations
         # Clocks do not change what a program has to load or compile.
-        cold = {(tuple(each.words), each.prepare): each for each in reversed(every)}
+        cold = {(*each.words, *each.prepare): each for each in reversed(every)}
         turns = [(0, each) for _ in range(warm_ups) for each in reversed(cold.values())]
         turns += [(number, each) for number in range(1, runs + 1) for each in every]
         for done, (number, configuration) in enumerate(turns):
@@ -119,8 +129,10 @@ class Comparer:
                 comparison.notes.append(f"{configuration.label} is left out. {error}")
                 continue
             if not self._signals and (number or (trial.flag and trial.flag.kind == FAILED)):
-                configuration.trials.append(trial)
+                configuration.add(trial)
         comparison.interrupted = bool(self._signals)
+        if not comparison.configurations:
+            raise JetgaugeError(f"Nothing was measured. {' '.join(comparison.notes)}")
 
     def _try(self, configuration: Configuration) -> Trial:
         if self._tuner and configuration.variation:
@@ -129,7 +141,7 @@ class Comparer:
             settled(self._board)
         if configuration.prepare:
             self._busy, self._tail = None, b""
-            child = Child(["sh", "-c", configuration.prepare], self._plan.launch, self._overhear)
+            child = Child(configuration.prepare, self._plan.launch, self._overhear)
             while not child.wait(0.1):
                 child.pass_on(self._signals)
             if child.status or self._signals:
@@ -138,7 +150,12 @@ class Comparer:
                     Flag(FAILED, f"--prepare failed with exit status {child.status}{self._last_words()}"),
                 )
         self._tail = b""
-        plan = replace(self._plan, command=configuration.words, busy_before=self._busy)
+        plan = replace(
+            self._plan,
+            command=configuration.words,
+            weight_bytes=configuration.weight_bytes,
+            busy_before=self._busy,
+        )
         try:
             run = measure(self._board, self._gpu, plan, self._signals, self._tell, overhear=self._overhear)
         except CannotRunError as error:

@@ -6,9 +6,7 @@ import shlex
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Callable, Mapping, NamedTuple
-
-import numpy as np
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 from jetgauge.diagnosis.assessment import Ruling, Verdict
 from jetgauge.diagnosis.bottleneck import FED_FROM
@@ -21,7 +19,6 @@ from jetgauge.diagnosis.sensitivity import (
     sensitivity,
 )
 from jetgauge.model import quantities as q
-from jetgauge.model.trace import Mask
 from jetgauge.runs.counting import PROMPT_TOKENS
 from jetgauge.runs.requirements import figures
 from jetgauge.runs.run import Run
@@ -54,10 +51,22 @@ def working_megahertz(run: Run, clock: str) -> float | None:
 class Configuration:
     settings: Mapping[str, object]
     words: list[str]
-    prepare: str | None = None
+    prepare: Sequence[str] = ()  # a command too
     variation: Variation | None = None
     twins_before: int = 0  # with the same settings
     trials: list[Trial] = field(default_factory=list)
+    weight_bytes: float | None = None
+
+    def add(self, trial: Trial) -> None:
+        """A process that is on the GPU in every run is the command's server. In some, it is a stranger."""
+        self.trials.append(trial)
+        names = [set(run.command.others.values() if run and run.command else ()) for run, _ in self.trials]
+        usual = set.intersection(*names)
+        for place, ((run, flag), present) in enumerate(zip(self.trials, names)):
+            if not flag and (strangers := sorted(present - usual)):
+                self.trials[place] = Trial(
+                    run, Flag(DISTURBED, f"{', '.join(strangers)} used the GPU meanwhile")
+                )
 
     @property
     def label(self) -> str:
@@ -170,15 +179,12 @@ class Comparison:
     def ruling(self) -> Ruling | None:
         if self.sensitivities is None:
             return None
-        busy = self.configurations[0].spread(
-            lambda run: run.trace.mean(run.trace[q.GPU_UTILIZATION], self._counted(run))
-        )
+        busy = self.configurations[0].spread(self._busy)
         return rule(self.sensitivities, busy.mean if busy else None)
 
-    def _counted(self, run: Run) -> Mask | None:
-        """The rows that the speed is of: a program's own rate leaves out its loading."""
-        busy = run.trace[q.GPU_UTILIZATION]
-        return busy >= np.fmax.reduce(busy) / 2 if self.item and run.work.reported_by else None
+    def _busy(self, run: Run) -> float | None:
+        """The GPU's share of the time that the speed is of."""
+        return run.work.busy_ratios.get(self.item or "", run.trace.mean(run.trace[q.GPU_UTILIZATION]))
 
     def _step(self, configuration: Configuration, clock: str) -> Step:
         speed = configuration.spread(lambda run: 1 / self.seconds_each(run))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
+import threading
 from bisect import bisect_left
 from typing import Iterable, Iterator, NamedTuple, Pattern
 
@@ -24,11 +25,14 @@ from jetgauge.support.errors import JetgaugeError
 TOKENS, PROMPT_TOKENS, QUERIES = KNOWN_NAMES = ("tokens", "prompt_tokens", "queries")
 _LONGEST_LINE_BYTES = 1 << 20  # ollama's last answer holds its whole context
 _MOST_KEPT_BYTES = 1 << 24  # of reports; past that, their sum would be of a part
+_MOST_UNREAD_BYTES, _BYTES_A_PIECE = 1 << 25, 150
+_SPECULATIVE = "n_drafted"
 _TOGETHER_SECONDS = 0.2  # reports this close are of the same stretch of work
 _FEWEST_SECONDS, _EDGE_SECONDS = (
     1.0,
     0.5,
 )  # of a stretch, to know its power; and the rows that may be another's
+_LAST_ROWS = 6
 _STYLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _AMOUNT = re.compile(r"\s*([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?([eE][+-]?\d{1,2})?\s*", re.ASCII)
 
@@ -37,7 +41,7 @@ _GEN = r"(?P<count>\d{1,9})"
 # Only the lines with one of these words are kept, so a pattern's next line is the next such one.
 _WORDS = (
     "eval time", "eval count", "eval rate", "eval_count", "eval_duration", " t/s", " qps", "Walltime",
-    "decode_rate", "±", '"n_prompt"', '"n_gen"', '"n_depth"', '"avg_ts"',
+    "decode_rate", "±", '"n_prompt"', '"n_gen"', '"n_depth"', '"avg_ts"', _SPECULATIVE,
 )  # fmt: skip
 # fmt: off
 _FORMATS = [(program, name, re.compile(pattern, re.MULTILINE)) for program, name, pattern in (
@@ -97,6 +101,11 @@ class _Report(NamedTuple):
     is_summary: bool  # it gives no count, as when MLC repeats its lines as an average
 
 
+class _Stretch(NamedTuple):
+    watts: float | None
+    busy: float | None
+
+
 class Counter:
     """Listens to a command's output. With no `counts`, it listens for the programs that we know."""
 
@@ -106,24 +115,44 @@ class Counter:
         self._unreadable: dict[str, str] = {}
         self._unfinished: dict[int, bytes] = {}
         self._lines: list[tuple[float, str]] = []
-        self._kept_bytes = 0
+        self._kept_bytes = self._unread_bytes = 0
+        self._unread: list[tuple[int, bytes, float]] = []
+        self._lock = threading.Lock()
 
     def hear(self, stream: int, data: bytes, seconds: float) -> None:
-        """`seconds` are from the start of the recording. No data ends the stream."""
+        """`seconds` are from the start of the recording. No data ends the stream.
+
+        It is read afterwards where it can be, since the command may have to wait for us meanwhile.
+        """
+        with self._lock:
+            self._unread.append((stream, data, seconds))
+            self._unread_bytes += len(data) + _BYTES_A_PIECE
+            if self._unread_bytes > _MOST_UNREAD_BYTES:
+                self._catch_up()
+
+    def _catch_up(self) -> None:
+        for piece in self._unread:
+            self._read(*piece)
+        self._unread, self._unread_bytes = [], 0
+
+    def _read(self, stream: int, data: bytes, seconds: float) -> None:
         data, is_end = self._unfinished.get(stream, b"") + data, not data
         cut = len(data) if is_end else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         lines, rest = data[:cut], data[cut:]
         self._unfinished[stream] = rest if len(rest) <= _LONGEST_LINE_BYTES else b""
-        if self._counts or any(word.encode() in lines for word in _WORDS):
+        is_text = b"\0" not in lines
+        words = [word for word in _WORDS if word.encode() in lines] if is_text and not self._counts else []
+        if self._counts or words:
             for line in _STYLE.sub("", lines.decode(errors="replace")).splitlines():
                 if self._counts:
                     self._count(line)
-                elif any(word in line for word in _WORDS):
+                elif any(word in line for word in words):
                     self._keep(line, seconds)
 
     def add_to(self, run: Run, rows: Trace) -> None:
         """`rows` are the shortest that the recording has, with their times from its start."""
-        notes = run.trace.notes
+        self._catch_up()
+        notes, (reports, warm_ups) = run.trace.notes, self._reports()
         for name in dict.fromkeys(count.name for count in self._counts):
             if name in self._unreadable:
                 self._amounts.pop(name, None)
@@ -135,8 +164,9 @@ class Counter:
                 notes.append(f"The pattern for {name} matched no line of the output.")
         if self._counts:
             run.work = Work.of(self._amounts, run.seconds, Run(run.trace, run.command).energy_joules)
-        elif reports := self._reports():
-            run.work = _reported(reports, list(self._watts(reports, rows)))
+        elif reports:
+            stretches = list(zip(reports, self._stretches(reports, rows)))
+            run.work = _reported(stretches[warm_ups:])
             notes.append(
                 f"The rates are {run.work.reported_by}'s own, which leave out loading. So the joules for "
                 "each are those of the working stretch: its mean power over the rate. A stretch of under a "
@@ -158,7 +188,8 @@ class Counter:
         if self._kept_bytes <= _MOST_KEPT_BYTES:
             self._lines.append((seconds, line + "\n"))
 
-    def _reports(self) -> list[_Report]:
+    def _reports(self) -> tuple[list[_Report], int]:
+        """And how many of the first ones the program itself takes for a warm-up."""
         text = "".join(line for _, line in self._lines) if self._kept_bytes <= _MOST_KEPT_BYTES else ""
         found = [
             report
@@ -166,29 +197,36 @@ class Counter:
             for match in pattern.finditer(text)
             if (report := _report(program, name, match))
         ]
+        if _SPECULATIVE in text:  # neither the draft model's rate nor the target's is that of the tokens
+            return [], 0
         in_full = {each.name for each in found if not each.is_summary}
-        return sorted(each for each in found if not (each.is_summary and each.name in in_full))
+        kept = sorted(each for each in found if not (each.is_summary and each.name in in_full))
+        # MLC's average leaves out its first prompt.
+        is_averaged = any(each.program == "MLC" and each.is_summary for each in found) and len(kept) > 2
+        return kept, 2 * is_averaged
 
-    def _watts(self, reports: list[_Report], rows: Trace) -> Iterator[float | None]:
+    def _stretches(self, reports: list[_Report], rows: Trace) -> Iterator[_Stretch]:
         """Reports that come together share the work since the last ones, in their order, up to its end."""
         ends = list(itertools.accumulate(len(line) for _, line in self._lines))
         times = np.array([self._lines[bisect_left(ends, each.place)][0] for each in reports])
         firsts = np.flatnonzero(np.diff(times, prepend=-np.inf) > _TOGETHER_SECONDS)
         for first, stop in zip(firsts, [*firsts[1:], len(reports)]):
-            lengths = rows.overlaps(times[first - 1] if first else 0, times[first])
-            busy = np.nan_to_num(rows[q.GPU_UTILIZATION]) * (lengths > 0)
-            if busy.max(initial=0) >= IDLE_BELOW:
-                lengths *= busy >= busy.max() / 2
-            clock, group = np.r_[0, np.cumsum(lengths)], reports[first:stop]
+            group = reports[first:stop]
             whole = len(group) == 1 and group[0].items is None
             spans = [math.inf if whole or each.seconds is None else each.seconds for each in group]
             if len(group) > 1 and math.inf in spans:  # the prompt's part of the work is not known
                 spans = [0 if each.name == PROMPT_TOKENS else span for each, span in zip(group, spans)]
+            lengths = rows.overlaps(times[first - 1] if first else 0, times[first])
+            busy = np.nan_to_num(rows[q.GPU_UTILIZATION]) * (lengths > 0)
+            if len(working := busy[busy >= IDLE_BELOW]):
+                # With no stated time to count back by, loading is what is much lighter than the last work.
+                lengths *= busy >= (np.median(working[-_LAST_ROWS:]) / 2 if math.inf in spans else IDLE_BELOW)
+            clock = np.r_[0, np.cumsum(lengths)]
             borders = np.maximum(clock[-1] - np.r_[np.cumsum(spans[::-1])[::-1], 0], 0)
             for start, end in zip(borders, borders[1:]):
                 edge = min(_EDGE_SECONDS, (end - start) / 4)
-                weights = np.diff(np.clip(clock, start + edge, end - edge))
-                yield weighted_mean(rows[q.POWER], weights) if end - start >= _FEWEST_SECONDS else None
+                weights = np.diff(np.clip(clock, start + edge, end - edge)) * (end - start >= _FEWEST_SECONDS)
+                yield _Stretch(*(weighted_mean(rows[each], weights) for each in (q.POWER, q.GPU_UTILIZATION)))
 
 
 def _report(program: str, name: str, match: re.Match[str]) -> _Report | None:
@@ -218,21 +256,23 @@ def _report(program: str, name: str, match: re.Match[str]) -> _Report | None:
     return _Report(match.end(), program, name, rate, count, items and items / rate, test, is_summary)
 
 
-def _reported(reports: list[_Report], watts: list[float | None]) -> Work:
-    by_name: dict[str, list[tuple[_Report, float | None]]] = {}
-    for report, power in zip(reports, watts):
+def _reported(reports: list[tuple[_Report, _Stretch]]) -> Work:
+    by_name: dict[str, list[tuple[_Report, _Stretch]]] = {}
+    for report, stretch in reports:
         name = report.name
         if report.test and (name in by_name or "+" in report.test):
             names = (f"{name} ({report.test}{f', {n}' * (n > 1)})" for n in itertools.count(1))
             name = next(each for each in names if each not in by_name)
-        by_name.setdefault(name, []).append((report, power))
-    work = Work(reported_by=" and ".join(dict.fromkeys(report.program for report in reports)))
+        by_name.setdefault(name, []).append((report, stretch))
+    work = Work(reported_by=" and ".join(dict.fromkeys(report.program for report, _ in reports)))
     for name, pairs in by_name.items():
         seconds = np.array([(report.items or 1) / report.rate for report, _ in pairs])
         items = sum(report.items or 1 for report, _ in pairs)
         rate = work.per_second[name] = round(items / float(seconds.sum()), 6)
-        power = weighted_mean(np.array([power for _, power in pairs], float), seconds)
-        work.joules_per[name] = power and power / rate
+        watts, busy = (
+            weighted_mean(each, seconds) for each in np.array([each for _, each in pairs], float).T
+        )
+        work.joules_per[name], work.busy_ratios[name] = watts and watts / rate, busy
         if all(report.items for report, _ in pairs):
             work.counts[name] = items
     return work

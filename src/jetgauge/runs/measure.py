@@ -6,7 +6,7 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Callable, Sequence
+from typing import Callable, Iterator, Sequence
 
 import psutil
 
@@ -14,8 +14,9 @@ from jetgauge.model import quantities as q
 from jetgauge.model.gauges import busy_share
 from jetgauge.model.reading import GLANCE_SECONDS, IDLE_BELOW, Gpu, Reading
 from jetgauge.model.trace import Trace
-from jetgauge.runs.child import Child, Launch, Listener
+from jetgauge.runs.child import Child, Launch
 from jetgauge.runs.counting import Count, Counter, add_model
+from jetgauge.runs.output import Listener
 from jetgauge.runs.run import Command, Run
 from jetgauge.sampling.sampler import Sampler
 from jetgauge.support.errors import JetgaugeError
@@ -91,10 +92,8 @@ def measure(
     run = Run(recorder.trace(), interrupted=bool(signals))
     run.trace.notes += watch.problems
     if child:
-        if is_cut := child.seconds > recorder.seconds + plan.tick_seconds:
-            run.trace.notes.append(
-                f"The command ran for {child.seconds:.1f} s, and only its start is recorded."
-            )
+        is_cut = child.seconds > recorder.seconds + plan.tick_seconds
+        run.trace.notes += _notes_on(child, is_cut=is_cut)
         words, busy_after = list(map(readable, plan.command)), _busy_by_itself(board, gpu)
         run.command = Command(
             words, child.status, round(recorder.seconds, 3), busy_before, busy_after, watch.others, is_cut
@@ -105,6 +104,13 @@ def measure(
             add_model(run, plan.weight_bytes)
     run.work.idle_watts = plan.idle_watts
     return run
+
+
+def _notes_on(child: Child, *, is_cut: bool) -> Iterator[str]:
+    if error := child.output_error:
+        yield f"Some of the command's output could not be written: {error.strerror}."
+    if is_cut:
+        yield f"The command ran for {child.seconds:.1f} s, and only its start is recorded."
 
 
 def measure_idle(board: Sampler, gpu: str, seconds: float, signals: Sequence[int] = ()) -> float | None:
@@ -140,7 +146,7 @@ class Watch:
         """The process `owner` and its descendants are the ones that are measured."""
         self._board, self._gpu, self._tell, self._owner = board, gpu, tell, owner
         self._known_pids = {owner, 0}  # 0 stands for many small users together
-        self.others: list[str] = []
+        self.others: dict[int, str] = {}
         self.problems: list[str] = []
 
     def overlook_processes(self) -> None:
@@ -156,7 +162,7 @@ class Watch:
                 self._known_pids.add(process.pid)
                 with suppress(psutil.Error):  # it has ended, or the id is from outside our container
                     if self._owner not in [parent.pid for parent in psutil.Process(process.pid).parents()]:
-                        self.others.append(f"{process.name} (pid {process.pid})")
+                        self.others[process.pid] = process.name
 
 
 def _loss(reading: Reading) -> str:

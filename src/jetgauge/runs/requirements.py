@@ -35,9 +35,7 @@ _OF_ANY_RUN: dict[str, Callable[[Run], float | str | None]] = {
     "working_seconds": lambda run: run.assessment.working_seconds,
     "energy_joules": lambda run: run.energy_joules,
     "energy_above_idle_joules": lambda run: run.energy_above_idle_joules,
-    "model_bandwidth_percent": lambda run: (
-        run.work.model_bandwidth_ratio and 100 * run.work.model_bandwidth_ratio
-    ),
+    "model_bandwidth_percent": lambda run: run.work.model_bandwidth_percent,
     "gpu_utilization_mean": lambda run: run.assessment.gpu_utilization_mean,
     "gpu_frequency_percent_mean": lambda run: run.trace.mean(run.trace.frequency_percent()),
     "exit_status": lambda run: run.exit_status,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import List, Optional
+from typing import Dict, List, Optional
 
 import msgspec
 from msgspec.structs import replace
@@ -31,7 +31,7 @@ class Command(msgspec.Struct):
     seconds: float  # for which it was recorded
     busy_before: Optional[float] = None  # the GPU's busy share just before it began
     busy_after: Optional[float] = None
-    others: List[str] = []  # processes on the GPU that it had not started
+    others: Dict[int, str] = {}  # the processes on the GPU that it had not started, by id
     is_cut: bool = False  # it ran on after the recording had ended
 
 
@@ -165,9 +165,10 @@ def _other_work(assessment: Assessment, command: Command) -> str | None:
     )
 
 
-def others_note(processes: list[str], signs: list[str]) -> list[str]:
+def others_note(processes: dict[int, str], signs: list[str]) -> list[str]:
     """One note, if there are other processes on the GPU, or other signs of them."""
-    signs = [*signs, say("Processes outside the command held the GPU: ", ", ".join(processes), ".")]
+    names = ", ".join(f"{name} (pid {pid})" for pid, name in processes.items())
+    signs = [*signs, say("Processes outside the command held the GPU: ", names, ".")]
     ending = "The figures include any other program's work and energy."
     return [" ".join([*filter(None, signs), ending])] if any(signs) else []
 

@@ -44,10 +44,15 @@ class Work(msgspec.Struct, omit_defaults=True):
     joules_per: Dict[str, Optional[float]] = {}
     seconds: Optional[float] = None  # of a block of Python, whether or not rows cover them
     reported_by: Optional[str] = None  # the program whose own rates these are, which leave out its loading
+    busy_ratios: Dict[str, Optional[float]] = {}  # the GPU's, in the stretch that each of those is of
     model_bytes_per_second: Optional[float] = None  # that the token rate needs
     model_bandwidth_ratio: Optional[float] = None
     idle_watts: Optional[float] = None  # if they were measured apart
     phases: Dict[str, NamedPhase] = {}
+
+    @property
+    def model_bandwidth_percent(self) -> Optional[float]:
+        return self.model_bandwidth_ratio and round(100 * self.model_bandwidth_ratio, 2)
 
     @classmethod
     def of(cls, counts: Mapping[str, float], seconds: float, joules: Optional[float]) -> "Work":

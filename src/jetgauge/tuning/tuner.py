@@ -14,14 +14,14 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from shlex import quote
-from typing import Callable, Optional
+from typing import Callable, List, Optional
 
 import msgspec
 
-from jetgauge.sources.kernel.identity import MODE_STATUS
+from jetgauge.sources.kernel.identity import MODE_IN_FORCE, MODE_STATUS
 from jetgauge.sources.kernel.subsystem import DEVFREQ
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.support.files import try_lock
+from jetgauge.support.files import CannotWriteError, Writer, try_lock
 from jetgauge.tuning.settings import Setting
 
 # A reboot resets the ceilings and empties /run. It keeps the power mode.
@@ -32,8 +32,10 @@ _GUARD = ["sh", "-c", 'trap "" HUP INT QUIT TERM; echo; read -r _; eval "$RESTOR
 _WAIT_SECONDS, _POLL_SECONDS = 2.0, 0.02
 _NVPMODEL_SECONDS = 60
 _WANTS_A_REBOOT = 234
-_WITH_SUDO = 'Changing a setting takes root: `sudo -E env "PATH=$PATH" jetgauge compare ...`. '
-"Your command still runs as you."
+_WITH_SUDO = (
+    'Changing a setting takes root: `sudo -E env "PATH=$PATH" jetgauge compare ...`. '
+    "Your command still runs as you."
+)
 
 
 class NeedsRebootError(JetgaugeError):
@@ -42,7 +44,7 @@ class NeedsRebootError(JetgaugeError):
 
 class _Journal(msgspec.Struct):
     original: Setting
-    mode: Optional[str]  # that the ceilings belong to
+    modes: List[Optional[int]]  # that we may have left it in. Any other is somebody's later choice
 
 
 class Tuner:
@@ -53,7 +55,8 @@ class Tuner:
         self._undo = ExitStack()
         self._inherited: list[int] = []  # by nvpmodel, so that nobody restores the board while it is at work
         self._current: Setting | None = None
-        self._mode: str | None = None  # that the ceilings belong to, while clocks are varied
+        self._journal: tuple[Path, Setting] | None = None
+        self._mode: int | None = None  # that the ceilings belong to, while clocks are varied
 
     def __enter__(self) -> Tuner:
         with ExitStack() as undo:
@@ -100,14 +103,8 @@ class Tuner:
         assert process.stdout
         with process.stdout:
             process.stdout.readline()
-        try:
-            journal.parent.mkdir(exist_ok=True)
-            with journal.open("wb") as file:
-                file.write(msgspec.json.encode(_Journal(original, self._mode)))
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError as error:
-            raise JetgaugeError(f"Cannot write {journal}: {error.strerror}.", _WITH_SUDO) from error
+        self._journal = journal, original
+        self._note(self._mode_now())
         self._current = None if is_lasting else original
 
     def apply(self, setting: Setting) -> None:
@@ -117,6 +114,8 @@ class Tuner:
         if setting == self._current:
             return
         self._current = None
+        if (next_mode := _mode_in(setting.files.get(MODE_STATUS), setting.mode)) is not None:
+            self._note(self._mode_now(), next_mode)
         if setting.mode is not None:
             self._select_mode(setting.mode)
         for path, text in setting.files.items():
@@ -142,13 +141,26 @@ class Tuner:
             f"echo {quote(text)} >{quote(str(self._path(path)))}" for path, text in original.files.items()
         ]
         script = "".join(f"{line} || failed=1\n" for line in lines)
-        if self._mode:  # a mode that somebody has chosen meanwhile must not get the old one's ceilings
-            script = f"if grep -qw {self._mode} {quote(str(self._path(MODE_STATUS)))}; then\n{script}fi\n"
+        if (
+            self._mode is not None
+        ):  # a mode that somebody has chosen meanwhile must not get the old one's ceilings
+            status = quote(str(self._path(MODE_STATUS)))
+            script = f"if grep -qwE 'pmode:0*{self._mode}' {status}; then\n{script}fi\n"
         return f'exec >/dev/null\n{script}[ -z "$failed" ] && rm -f {quote(str(journal))}'
 
-    def _mode_now(self) -> str | None:
-        found = re.search(r"pmode:\d+", self._text(MODE_STATUS) or "")
-        return found[0] if found else None
+    def _mode_now(self) -> int | None:
+        return _mode_in(self._text(MODE_STATUS))
+
+    def _note(self, *modes: int | None) -> None:
+        """Write the journal, if we guard the board."""
+        if self._journal:
+            path, original = self._journal
+            try:
+                Writer(self._tell, overwrite=True).write(
+                    path, msgspec.json.encode(_Journal(original, list(modes)))
+                )
+            except CannotWriteError as error:
+                raise JetgaugeError(error.cause, _WITH_SUDO) from error
 
     def _select_mode(self, number: int) -> None:
         try:
@@ -167,8 +179,8 @@ class Tuner:
                 f"nvpmodel did not run: {error}.", "It is in /usr/sbin on a Jetson."
             ) from error
         if done.returncode == _WANTS_A_REBOOT and b"reboot" in done.stdout.lower():
-            raise NeedsRebootError("A change to it needs a reboot.")
-        if done.returncode or not re.fullmatch(rf"pmode:0*{number}", self._mode_now() or ""):
+            raise NeedsRebootError(f"`nvpmodel -m {number}` needs a reboot.")
+        if done.returncode or self._mode_now() != number:
             said = done.stdout.decode(errors="replace").strip()[-300:]
             raise JetgaugeError(f"`nvpmodel -m {number}` did not set that mode, and said {said!r}.")
 
@@ -188,13 +200,12 @@ class Tuner:
     def _recover(self) -> None:
         for path in (path for path in map(self._path, _JOURNALS.values()) if path.exists()):
             try:
-                with suppress(msgspec.DecodeError):  # it was cut off, so nothing had been changed yet
-                    original, mode = msgspec.structs.astuple(
+                with suppress(msgspec.DecodeError):  # it is not ours
+                    original, modes = msgspec.structs.astuple(
                         msgspec.json.decode(path.read_bytes(), type=_Journal)
                     )
                     is_ours = all(map(_SETTING_FILE.fullmatch, original.files))
-                    # If the mode has been changed since, nvpmodel has replaced our ceilings.
-                    if is_ours and mode in (None, self._mode_now()):
+                    if is_ours and self._mode_now() in modes:
                         self.apply(original)
                         self._tell(
                             "An earlier experiment was cut off. The board is now as it was before that."
@@ -202,6 +213,9 @@ class Tuner:
                 path.unlink()
             except OSError as error:
                 raise JetgaugeError(f"Cannot use {path}: {error.strerror}.", _WITH_SUDO) from error
+            except JetgaugeError as error:
+                fix = f"Set the board as you want it, and delete {path}."
+                raise JetgaugeError(f"An earlier experiment cannot be undone. {error.cause}", fix) from error
 
     def _path(self, path: str) -> Path:
         found = (self._root / path.lstrip("/")).resolve()
@@ -214,6 +228,11 @@ class Tuner:
             return self._path(path).read_text().strip()
         except OSError:
             return None
+
+
+def _mode_in(status: str | None, otherwise: int | None = None) -> int | None:
+    found = MODE_IN_FORCE.search(status or "")
+    return int(found[1]) if found else otherwise
 
 
 def _is_near(shown: str | None, written: str) -> bool:

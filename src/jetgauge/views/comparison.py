@@ -21,6 +21,7 @@ from jetgauge.views.text import Lines, Rows
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_ALIKE_WITHIN = 1.15
 _MOST_LABELS = 30  # in the plot
 _MOST_SECTIONS = 12  # in the report, each of which has a plot
 
@@ -54,6 +55,7 @@ def _columns(comparison: Comparison) -> list[_Column]:
         _Column("energy_joules", "Energy (J)", lambda run: run.energy_joules),
         _Column("energy_above_idle_joules", "Above idle (J)", lambda run: run.energy_above_idle_joules),
         *(of_items if item else ()),
+        _Column("model_bandwidth_percent", "Bandwidth %", lambda run: run.work.model_bandwidth_percent),
         _Column("temperature_celsius", "Peak °C", _celsius),
     ]
 
@@ -204,6 +206,8 @@ def _outcome(contest: Contest, what: str) -> str:
     if any(contest.ratios[each].error is None for each in equals):
         return f"{best.label} leads, but one run has no spread to tell a difference from noise."
     if len(contest.winners) == contest.entrants:
+        if any(contest.ratios[each].value > _ALIKE_WITHIN for each in equals):
+            return "none stands out: the differences are within the noise, which is large. Give more --runs."
         return f"all are equal in {what}: the differences are within the noise."
     if equals:
         return f"{best.label}, but it is within the noise of {', '.join(each.label for each in equals)}."
@@ -311,7 +315,7 @@ def _plot(comparison: Comparison) -> Figure | None:
     figure = Figure(figsize=(10, 6), layout="constrained")
     axes, item = figure.add_subplot(), comparison.item
     best = {each for contest in (comparison.fastest, comparison.most_frugal) for each in contest.winners[:1]}
-    for each, speed, joules in points:
+    for place, (each, speed, joules) in enumerate(sorted(points, key=lambda point: point[2].mean)):
         colour = "green" if each in best else "tab:blue" if each.can_win else "gray"
         axes.errorbar(
             speed.mean, joules.mean, joules.stddev, speed.stddev, "o", color=colour, capsize=3,
@@ -322,7 +326,7 @@ def _plot(comparison: Comparison) -> Figure | None:
             axes.annotate(
                 label,
                 (speed.mean, joules.mean),
-                (6, 6),
+                (6, 6 if place % 2 else -13),  # neighbours' labels go to different sides
                 textcoords="offset points",
                 fontsize=9,
                 parse_math=False,

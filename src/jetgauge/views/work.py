@@ -13,7 +13,7 @@ from jetgauge.support.units import WATTS, scaled, significant
 
 
 def work_results(run: Run) -> dict[str, Any]:
-    work, share = run.work, run.work.model_bandwidth_ratio
+    work = run.work
     return {
         "idle_watts": run.idle_watts,
         "energy_above_idle_joules": run.energy_above_idle_joules,
@@ -22,7 +22,7 @@ def work_results(run: Run) -> dict[str, Any]:
         "joules_per": work.joules_per,
         "reported_by": work.reported_by,
         "model_bytes_per_second": work.model_bytes_per_second,
-        "model_bandwidth_percent": share and round(100 * share, 2),
+        "model_bandwidth_percent": work.model_bandwidth_percent,
         "named_phases": msgspec.to_builtins(work.phases),
     }
 

@@ -13,7 +13,7 @@ from jetgauge.sources.tree import Tree, parse_label
 NVPMODEL_CONF = "/etc/nvpmodel.conf"
 MODE_STATUS = "/var/lib/nvpmodel/status"
 SIMULATED_MARK = "/jetgauge-simulated"
-_MODE_IN_FORCE = re.compile(r"pmode:(\d{1,4})\b")
+MODE_IN_FORCE = re.compile(r"pmode:(\d{1,4})\b")
 _RELEASE = re.compile(r"R(\d{1,3})\b.{0,40}?REVISION: *(\d{1,3}(?:\.\d{1,3}){0,3})")
 _DEVICE_TREES = ("/sys/firmware/devicetree/base", "/proc/device-tree")
 
@@ -50,7 +50,7 @@ class Identity(Subsystem):
         self._simulated = bool(tree.constant(SIMULATED_MARK, bool))
 
     def read(self, reading: Reading) -> None:
-        status = _MODE_IN_FORCE.search(self.tree.text(MODE_STATUS) or "")
+        status = MODE_IN_FORCE.search(self.tree.text(MODE_STATUS) or "")
         mode = int(status[1]) if status else None
         reading.board = Board(
             model=self._model,
