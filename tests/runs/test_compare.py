@@ -39,8 +39,9 @@ def test_a_command_is_equal_to_itself(runs, noise):
         seconds += (
             0.3 * np.arange(2 * runs).reshape(runs, 2) * (noise == "drifting")
         )  # by turns, as the board warms
-        equal += ratio(Spread.of(seconds[:, 0]), Spread.of(seconds[:, 1])).within_noise
-    assert equal >= 0.98 * 300
+        found = ratio(Spread.of(seconds[:, 0]), Spread.of(seconds[:, 1]))
+        equal += found.within_noise and (runs < 5 or found.shows_equality)
+    assert equal >= (0.98 if runs < 5 else 0.96) * 300
 
 
 def test_a_real_difference_is_found_with_its_error():
@@ -86,6 +87,8 @@ def test_a_tie_is_called_one():
     said = view.render(Comparison([configuration("a", 5, 10), configuration("b", 5.01, 20)]))
     assert "Fastest: all are equal in speed: the differences are within the noise" in said
     assert "Frugal:  x=a." in said
+    few = [Configuration({"x": n}, [], trials=configuration("", n, 10).trials[::3]) for n in (0.2, 0.3)]
+    assert "Fastest: none stands out" in view.render(Comparison(few))
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ _USUAL_SECONDS = 30.0
 )
 @options.interval_option
 @work_options
-@click.option("--no-count", is_flag=True, help="Leave the command's output alone, and count nothing.")
+@click.option("--no-count", is_flag=True, help="Leave the command's output alone, as a pager needs.")
 @options.require_option
 @options.output_option
 @options.columns_option

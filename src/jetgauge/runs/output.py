@@ -93,8 +93,6 @@ class Relay(Tap):
         self._terminal = target if target is not None and os.isatty(target) else None
         self._outlet, self.inlet = os.pipe() if self._terminal is None else os.openpty()
         if self._terminal is not None:
-            # A pager that cannot open it takes its keys from /dev/tty, where they arrive.
-            os.fchmod(self.inlet, stat.S_IWUSR)
             modes = termios.tcgetattr(self._terminal)
             self._processing = modes[_OUTPUT_FLAGS] & termios.OPOST
             modes[_OUTPUT_FLAGS] &= ~termios.OPOST  # or line ends would be translated twice

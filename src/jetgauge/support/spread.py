@@ -8,6 +8,7 @@ from typing import Iterable, NamedTuple
 
 _FALSE_ALARMS = 0.005  # of all that is compared with its like
 _LEAST_DIFFERENCE = 0.01  # a steady sensor or timer shows no spread, and still is no finer than this
+_ALIKE_WITHIN = 0.15
 _SLICES = 2000
 
 
@@ -35,6 +36,11 @@ class Ratio(NamedTuple):
     value: float
     error: float | None
     within_noise: bool
+
+    @property
+    def shows_equality(self) -> bool:
+        """Few or noisy runs may fail to prove a difference, and still be no sign that there is none."""
+        return abs(self.value - 1) <= min(max(3 * (self.error or 0), _LEAST_DIFFERENCE), _ALIKE_WITHIN)
 
 
 def ratio(one: Spread, other: Spread, among: int = 2) -> Ratio:

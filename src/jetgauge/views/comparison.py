@@ -21,8 +21,7 @@ from jetgauge.views.text import Lines, Rows
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_ALIKE_WITHIN = 1.15
-_MOST_LABELS = 30  # in the plot
+_MARKERS, _MOST_NAMED = "osD^v", 20  # in the plot
 _MOST_SECTIONS = 12  # in the report, each of which has a plot
 
 
@@ -206,8 +205,8 @@ def _outcome(contest: Contest, what: str) -> str:
     if any(contest.ratios[each].error is None for each in equals):
         return f"{best.label} leads, but one run has no spread to tell a difference from noise."
     if len(contest.winners) == contest.entrants:
-        if any(contest.ratios[each].value > _ALIKE_WITHIN for each in equals):
-            return "none stands out: the differences are within the noise, which is large. Give more --runs."
+        if not all(contest.ratios[each].shows_equality for each in equals):
+            return "none stands out: the differences are within the noise of so few runs. Give more --runs."
         return f"all are equal in {what}: the differences are within the noise."
     if equals:
         return f"{best.label}, but it is within the noise of {', '.join(each.label for each in equals)}."
@@ -314,25 +313,20 @@ def _plot(comparison: Comparison) -> Figure | None:
         return None
     figure = Figure(figsize=(10, 6), layout="constrained")
     axes, item = figure.add_subplot(), comparison.item
-    best = {each for contest in (comparison.fastest, comparison.most_frugal) for each in contest.winners[:1]}
-    for place, (each, speed, joules) in enumerate(sorted(points, key=lambda point: point[2].mean)):
-        colour = "green" if each in best else "tab:blue" if each.can_win else "gray"
+    handles = [
         axes.errorbar(
-            speed.mean, joules.mean, joules.stddev, speed.stddev, "o", color=colour, capsize=3,
-            markerfacecolor=colour if each.can_win else "white",
-        )  # fmt: skip
-        if len(points) <= _MOST_LABELS or each in best:
-            label = printable(each.label)[:50]
-            axes.annotate(
-                label,
-                (speed.mean, joules.mean),
-                (6, 6 if place % 2 else -13),  # neighbours' labels go to different sides
-                textcoords="offset points",
-                fontsize=9,
-                parse_math=False,
-            )
-    axes.set_xlim(0, 1.25 * max(speed.mean for _, speed, _ in points))
-    axes.set_ylim(0, 1.15 * max(joules.mean for _, _, joules in points) or 1)
+            speed.mean, joules.mean, joules.stddev, speed.stddev, _MARKERS[place // 4 % len(_MARKERS)],
+            color=f"C{place}", markersize=8, capsize=3, markerfacecolor=None if each.can_win else "white",
+        )
+        for place, (each, speed, joules) in enumerate(points)
+    ]  # fmt: skip
+    names = [printable(each.label)[:50] + " (flagged)" * (not each.can_win) for each, _, _ in points]
+    legend = axes.legend(
+        handles[:_MOST_NAMED], [""] * len(names[:_MOST_NAMED]), loc="upper left", bbox_to_anchor=(1, 1)
+    )
+    for text, name in zip(legend.get_texts(), names):
+        text.set(text=name, parse_math=False)  # set afterwards: a legend drops labels that start with _
+    axes.margins(0.1)
     axes.set_xlabel(f"Speed ({item or 'runs'} a second)", parse_math=False)
     axes.set_ylabel(f"Energy (J for each of the {item})" if item else "Energy (J a run)", parse_math=False)
     axes.set_title("Speed against energy: lower and further right is better", loc="left", fontweight="bold")
