@@ -54,7 +54,7 @@ def require_this_machine(source: str, root: Path) -> None:
 
 
 def choose_feeds(
-    source: str, root: Path, interval_seconds: float, *, use_exporter: bool, energy: Energy = Energy.COUNTED
+    source: str, root: Path, interval_seconds: float, *, use_exporter: bool, energy: Energy, sparing: bool
 ) -> list[Feed]:
     if is_url(source):
         return [Feed("exporter", _remote(source))]
@@ -64,15 +64,15 @@ def choose_feeds(
             f"{source!r} is not a source. Use {', '.join(_NAMES)}, or an exporter's URL such as http://jetson:9810."
         )
     if name == "auto":
-        return _every_source(root, use_exporter=use_exporter, energy=energy)
+        return _every_source(root, use_exporter=use_exporter, energy=energy, sparing=sparing)
     if name in ("kernel", "drm"):
         return [Feed(name, KernelSource(root) if name == "kernel" else _drm(root, None))]
     if not root.is_dir():
         raise JetgaugeError(f"A capture such as {root} holds kernel files only. Leave out --source {name}.")
-    return [Feed(name, _jtop(root, interval_seconds) if name == "jtop" else _nvml(root, energy))]
+    return [Feed(name, _jtop(root, interval_seconds) if name == "jtop" else _nvml(root, energy, sparing))]
 
 
-def _every_source(root: Path, *, use_exporter: bool, energy: Energy) -> list[Feed]:
+def _every_source(root: Path, *, use_exporter: bool, energy: Energy, sparing: bool) -> list[Feed]:
     with closing(open_tree(root)) as tree:
         soc, compatible = find_soc(tree), read_compatible(tree)
         reads_all_that_jtop_does = soc and soc < THOR and tree.text(CLIENTS)  # which takes root
@@ -90,7 +90,7 @@ def _every_source(root: Path, *, use_exporter: bool, energy: Energy) -> list[Fee
     kernel = _Only(KernelSource(root), quiet=True) if has_cards else KernelSource(root)
     feeds, nvml = [Feed("kernel", kernel, optional=has_cards)], None
     if root.is_dir() and (not soc or soc >= THOR):  # on earlier Jetsons NVML reports success, with zeros
-        feeds.append(nvml := Feed("nvml", _Only(_nvml(root, energy), is_this_gpu), optional=True))
+        feeds.append(nvml := Feed("nvml", _Only(_nvml(root, energy, sparing), is_this_gpu), optional=True))
     if not soc:
         feeds.append(Feed("drm", _drm(root, nvml), optional=True))
     # A client wakes the service, which then starts programs and takes a lock of CUDA's every second.
@@ -138,10 +138,10 @@ def _jtop(root: Path, interval_seconds: float) -> Source:
     return JtopSource(root, interval_seconds)
 
 
-def _nvml(root: Path, energy: Energy) -> Source:
+def _nvml(root: Path, energy: Energy, sparing: bool) -> Source:
     from jetgauge.sources.nvml import NvmlSource
 
-    return NvmlSource(root, energy=energy)
+    return NvmlSource(root, energy=energy, sparing=sparing)
 
 
 def _has_cards(tree: Tree) -> bool:

@@ -7,7 +7,7 @@ import threading
 import time
 from typing import Callable, Mapping, NamedTuple
 
-from jetgauge.model.reading import Reading, SourceHealth
+from jetgauge.model.reading import IDLE_BELOW, Reading, SourceHealth
 from jetgauge.sampling.counters import MAX_AGE_SECONDS
 from jetgauge.sources.source import OVERLAPPING, Source, SourceAbsentError
 from jetgauge.support.errors import JetgaugeError
@@ -16,12 +16,17 @@ from jetgauge.support.ticker import Ticker
 SPARING_SECONDS = 0.083  # between samples of the load, for what runs all day
 STEADY_SECONDS = 0.22  # the same, while the load stands still
 _STILL_WITHIN, _STILL_AFTER_SECONDS = 0.04, 4.0
+# A load that each sample averages over this long is also even if it only ripples, as under paced work.
+_AVERAGING_FROM_SECONDS = 0.1
+_EVEN_WITHIN, _EVEN_AFTER_SECONDS, _EVEN_SAMPLES = 0.18, 10.0, 10
+_UNEVEN_COSTS_SECONDS = 2.0  # of that time, for each sample that strays
 _BEAT_RANGE = 0.25  # to either side of the usual time between samples
 _MEMORY_SAMPLES, _ROUND_SAMPLES = 100, 20
 _MOST_EXCESS = 1.4  # in samples of a fully busy GPU
 
 _RETRY_SECONDS = 1.0
 _ABSENT_RETRY_SECONDS = 4.0
+_NEVER_SEEN_RETRY_SECONDS = 8.0
 
 
 class LoadPace:
@@ -33,8 +38,10 @@ class LoadPace:
     mean, and is otherwise replaced. After each round it slips, which exposes one that is exactly in step.
     """
 
-    def __init__(self, usual_seconds: float, steady_seconds: float) -> None:
-        self._usual, self._steady = usual_seconds, steady_seconds
+    def __init__(self, usual_seconds: float, steady_seconds: float, even_seconds: float | None) -> None:
+        self._usual, self._steady, self._even = usual_seconds, steady_seconds, even_seconds
+        self._means: dict[str, float] = {}
+        self._even_for = self._waited = 0.0
         self._chance = random.Random(0)
         self._beat = self._near(usual_seconds)
         self._samples = self._in_round = 0
@@ -42,13 +49,35 @@ class LoadPace:
 
     @classmethod
     def of(cls, window_seconds: float, reading_period_seconds: float, *, sparing: bool) -> LoadPace:
-        """Samples overlap, and so miss nothing, unless `sparing`. Each reading gets two or more."""
+        """Samples overlap, and so miss nothing, unless `sparing`. A reading gets about two or more."""
         longest, overlapping = 0.4 * reading_period_seconds, OVERLAPPING * window_seconds
         least = (SPARING_SECONDS, STEADY_SECONDS) if sparing else (0, 0)
-        return cls(*(min(max(seconds, overlapping), longest) for seconds in least))
+        usual, steady = (min(max(seconds, overlapping), longest) for seconds in least)
+        may_thin = sparing and window_seconds >= _AVERAGING_FROM_SECONDS
+        return cls(usual, steady, reading_period_seconds / 2 if may_thin else None)
 
     def after(self, ratios: Mapping[str, float | None]) -> float:
         """The seconds to wait after this sample."""
+        seconds = self._by_the_beat(ratios)
+        if self._even:
+            gain = self._waited if self._is_even(ratios) else -_UNEVEN_COSTS_SECONDS
+            self._even_for = min(max(self._even_for + gain, 0.0), _EVEN_AFTER_SECONDS)
+            if self._even_for >= _EVEN_AFTER_SECONDS:
+                seconds = self._near(self._even)
+        self._waited = seconds
+        return seconds
+
+    def _is_even(self, ratios: Mapping[str, float | None]) -> bool:
+        """Whether there is work, and each GPU is near its recent mean. At rest, a brief burst is news."""
+        is_near = True
+        for index, ratio in ratios.items():
+            mean = self._means.get(index, 0.0)
+            step = (ratio or 0) - mean
+            is_near &= abs(step) <= _EVEN_WITHIN
+            self._means[index] = mean + step / _EVEN_SAMPLES
+        return is_near and max(self._means.values(), default=0) >= IDLE_BELOW
+
+    def _by_the_beat(self, ratios: Mapping[str, float | None]) -> float:
         ratio = sum(filter(None, ratios.values()))
         if abs(ratio - self._level) > _STILL_WITHIN:
             self._level, self._still_seconds = ratio, 0.0
@@ -150,6 +179,8 @@ class Feed:
                 self._on_load(self, dict.fromkeys(self._state.reading.gpus))
             self._state = _State(None, self._state.good_at, problem, absent)
             delay = _ABSENT_RETRY_SECONDS if absent else _RETRY_SECONDS
+            if not self.health(time.monotonic()):
+                delay = _NEVER_SEEN_RETRY_SECONDS
         else:
             self._state = _State(reading, time.monotonic())
             self._follow_load(reading)

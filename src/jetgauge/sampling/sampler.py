@@ -46,8 +46,8 @@ def open_sampler(
 
     If no source works, that is an error, unless `keep_trying` is set. With `use_exporter`, `auto` borrows
     what needs root from the exporter on this board. `log` is told when a source fails or recovers.
-    `sparing` is for what runs all day: it takes a sixth of the samples of a Jetson's load, so a single second
-    is less exact.
+    `sparing` is for what runs all day: it takes fewer samples of the load, so a single second is less exact,
+    and asks NVML less often for what is costly.
     """
     period_seconds = min(interval_seconds, _MAX_PERIOD_SECONDS)
     with ExitStack() as stack:
@@ -59,7 +59,7 @@ def open_sampler(
             from jetgauge.sources.simulated import simulated_board
 
             source, root = "kernel", stack.enter_context(simulated_board())
-        feeds = choose_feeds(source, root, period_seconds, use_exporter=use_exporter, energy=energy)
+        feeds = choose_feeds(source, root, period_seconds, use_exporter=use_exporter, energy=energy, sparing=sparing)
         sampler = Sampler(feeds, period_seconds, counts=not is_url(source), sparing=sparing, log=log)
         stack.callback(sampler.close)
         sampler.wait_for_first_reading(hurry=keep_trying)
@@ -87,7 +87,8 @@ class Sampler:
         self._rail_energies: defaultdict[str, Integral] = defaultdict(Integral)
         self._board_energy = Integral()
         self._problems: dict[str, str | None] = {}
-        self._merged, self._merged_count, self._merged_at = Reading(), 0, 0.0
+        self._merged, self._merged_at = Reading(), 0.0
+        self._merged_count: int | None = 0  # of the readings in it; None once there is a newer one
         self._latest, self._latest_until = Reading(), float("-inf")
         for feed in feeds:
             feed.start(period_seconds, self._take_reading, self._take_load, sparing=sparing)
@@ -144,12 +145,18 @@ class Sampler:
         with self._lock:
             now = self._latest_until = time.monotonic()
             self._count_loads()
-            if feed.is_fresh(now):
-                self._merge(now)
+            if reading := feed.reading(now):
+                if self._rail_energies or reading.rails or self._has_power(reading, now):
+                    self._merge(now)
+                else:  # with no energy to count, that can wait until somebody looks
+                    self._merged_count = None
             health = feed.health(now)
         if self._log and health and health.problem != self._problems.get(feed.name):
             self._problems[feed.name] = health.problem
             self._log(f"{feed.name}: {health.message or 'working again.'}")
+
+    def _has_power(self, reading: Reading, now: float) -> bool:
+        return reading.board_power_watts is not None or self._board_energy.current(now) is not None
 
     def _merge(self, now: float) -> None:
         readings = [reading for feed in self._feeds if (reading := feed.reading(now))]
@@ -171,7 +178,7 @@ class Sampler:
         self._merged, self._merged_count, self._merged_at = merged, len(readings), now
 
     def _compose(self, now: float) -> Reading:
-        if sum(feed.is_fresh(now) for feed in self._feeds) != self._merged_count:  # one has failed or expired
+        if sum(feed.is_fresh(now) for feed in self._feeds) != self._merged_count:
             self._merge(now)
         merged = self._merged.aged(now - self._merged_at)
         health: dict[str, SourceHealth] = {
@@ -232,11 +239,14 @@ def _numbers_alike(reading: Reading, addresses: dict[str, str]) -> bool:
 def _fill(best: Any, other: Any) -> Any:
     if best is None:
         return other
+    if other is None or best == other:
+        return best
     if isinstance(best, Struct):
-        return type(best)(*map(_fill, astuple(best), astuple(other)))
-    if isinstance(best, dict):
+        fields = zip(astuple(best), astuple(other))
+        return type(best)(*[ours if theirs is None else _fill(ours, theirs) for ours, theirs in fields])
+    if isinstance(best, dict) and best and other:
         return {**best, **{key: _fill(best.get(key), value) for key, value in other.items()}}
-    return (best or other) if isinstance(best, list) else best
+    return (best or other) if isinstance(best, (list, dict)) else best
 
 
 def with_specification(reading: Reading) -> Reading:

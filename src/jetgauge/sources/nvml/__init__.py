@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import threading
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jetgauge.model.reading import Reading
+from jetgauge.model.reading import Process, Reading
 from jetgauge.sources.processes import ProcessTable
-from jetgauge.sources.source import Energy, Source, SourceAbsentError, SourceError
+from jetgauge.sources.source import SLOW_SECONDS, Energy, Source, SourceAbsentError, SourceError
 from jetgauge.sources.tree import open_tree
 
 if TYPE_CHECKING:
@@ -26,8 +28,8 @@ _ORIN = "NVML lists this Jetson's GPU but has no figures for it.", "Use `--sourc
 class NvmlSource(Source):
     load_window_seconds = 1 / 6  # the shortest: it is up to 1 s on some cards
 
-    def __init__(self, root: Path, *, energy: Energy = Energy.COUNTED) -> None:
-        self._energy = energy
+    def __init__(self, root: Path, *, energy: Energy = Energy.COUNTED, sparing: bool = False) -> None:
+        self._energy, self._sparing = energy, sparing
         self._tree = open_tree(root)
         self._table = ProcessTable(self._tree)
         self._devices: list[Device] = []
@@ -35,21 +37,26 @@ class NvmlSource(Source):
         self._started = False
         self._is_orin = False
         self._has_answered = False
+        self._processes: list[Process] = []
+        self._listed_at = -math.inf
 
     def read(self) -> Reading:
         if not self._devices:
             self._connect()
-        self._tree.refresh()  # forget the processes that have ended
-        reading = Reading()
+        reading, now = Reading(), time.monotonic()
+        lists = not self._sparing or now - self._listed_at >= SLOW_SECONDS
         for device in self._devices:
-            device.add_to(reading)
+            device.add_to(reading, lists_processes=lists)
         if not reading.gpus:
             self.close()  # handles do not outlive a reloaded driver
             raise SourceError(
                 "No GPU answers through NVML.", "Check it with `nvidia-smi`; it may need a reboot."
             )
         self._has_answered = True
-        reading.processes = self._table.describe(reading.processes)
+        if lists:
+            self._tree.refresh()  # forget the processes that have ended
+            self._processes, self._listed_at = self._table.describe(reading.processes), now
+        reading.processes = [each for each in self._processes if each.gpu in reading.gpus]
         return reading
 
     def read_load(self) -> dict[str, float | None]:
@@ -59,6 +66,7 @@ class NvmlSource(Source):
     def close(self) -> None:
         with self._lock:
             devices, self._devices = self._devices, []
+        self._listed_at = -math.inf
         for device in devices:
             device.close()
         if self._started:
@@ -95,7 +103,7 @@ class NvmlSource(Source):
         handles = {index: handle for index, handle in handles.items() if handle is not None}
         # Under the nvgpu driver, a call that does not fail may still give zeros and made-up process ids.
         self._devices = [
-            Device(index, handle, self._tree, energy=self._energy)
+            Device(index, handle, self._tree, energy=self._energy, sparing=self._sparing)
             for index, handle in handles.items()
             if "nvgpu" not in (ask(pynvml.nvmlDeviceGetName, handle) or "")
         ]

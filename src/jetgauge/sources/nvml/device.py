@@ -43,6 +43,11 @@ _LANE_BYTES_PER_SECOND = {
 
 _SHORTEST_SECONDS = 0.15  # samples closer than 0.1 s give plausible but invalid figures
 _SOMEBODY_WORKS_FROM = 0.2  # of the time busy
+_UNSUPPORTED = pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND
+_UNSUPPORTED_SECONDS = 60.0  # until such a call is tried again: a refusal may cost ten times an answer
+_MOVED_BY = 0.25  # of the time busy; one sample of steady, paced work scatters by less
+_CALM_AFTER_SECONDS = 4.0
+_CALM_SHARES_SECONDS = 5.9  # the driver keeps 72 samples or more, each of 1/6 s or more
 
 
 def ask(call: Callable[..., Any], *arguments: Any) -> Any:
@@ -54,8 +59,12 @@ def ask(call: Callable[..., Any], *arguments: Any) -> Any:
 
 
 class Device:
-    def __init__(self, index: str, handle: Any, tree: Tree, *, energy: Energy = Energy.COUNTED) -> None:
+    def __init__(self, index: str, handle: Any, tree: Tree, *, energy: Energy, sparing: bool) -> None:
         self.index, self._handle, self._tree = index, handle, tree
+        self._sparing = sparing
+        self._refused_until: dict[tuple[Any, ...], float] = {}
+        self._standing, self._moved_at = (0, 0), time.monotonic()
+        self._listed: list[Process] = []
         self._sensor = ""  # until the GPU first answers
         pci = self._ask(pynvml.nvmlDeviceGetPciInfo)
         self._address = pci_address(pci.domain, pci.bus, pci.device) if pci else None
@@ -70,7 +79,7 @@ class Device:
         rates = self._ask(pynvml.nvmlDeviceGetUtilizationRates)
         return _ratio(rates and rates.gpu)
 
-    def add_to(self, reading: Reading) -> None:
+    def add_to(self, reading: Reading, *, lists_processes: bool) -> None:
         """Add nothing if the GPU answers nothing, as when it has fallen off the bus."""
         if self._is_suspended():
             reading.gpus[self.index] = Gpu(
@@ -88,7 +97,10 @@ class Device:
             return
         if not self._sensor:
             self._learn_constants()
-        processes = self._processes(_ratio(rates and rates.gpu))
+        is_calm = self._sparing and rates is not None and self._is_calm(rates.gpu, rates.memory)
+        if lists_processes:
+            self._listed = self._processes(_ratio(rates and rates.gpu), is_calm)
+        activity = self._activity.ratios(SLOW_SECONDS if is_calm else _SHORTEST_SECONDS) if self._activity else {}
         gpu = Gpu(
             name=self._name,
             address=self._address,
@@ -98,17 +110,17 @@ class Device:
             power_watts=self._positive(1e-3, pynvml.nvmlDeviceGetPowerUsage),
             power_limit_watts=self._positive(1e-3, pynvml.nvmlDeviceGetEnforcedPowerLimit),
             throttled=self._throttled(),
-            activity_ratios={**(self._activity.ratios() if self._activity else {}), **self._engines()},
+            activity_ratios={**activity, **self._engines()},
         )
         if self._integrated:
             # An empty list proves nothing: in a container the driver may hide the host's processes.
-            gpu.memory_used_bytes = sum(process.gpu_memory_bytes for process in processes) or None
+            gpu.memory_used_bytes = sum(process.gpu_memory_bytes for process in self._listed) or None
         else:
             gpu.memory_busy_ratio = _ratio(rates and rates.memory)
             self._add_card_memory(gpu)
         gpu.energy_joules, gpu.energy_age_seconds = self._energy.latest()
         reading.gpus[self.index] = gpu
-        reading.processes += processes
+        reading.processes += self._listed
         if celsius is not None:
             reading.temperatures[self._sensor] = Temperature(
                 celsius, self._throttle_celsius, self._critical_celsius
@@ -128,7 +140,22 @@ class Device:
         return bool(self._sensor and self._address) and self._tree.text(path) == "suspended"
 
     def _ask(self, call: Callable[..., Any], *arguments: Any) -> Any:
-        return ask(call, self._handle, *arguments)
+        key = call, *arguments
+        if key in self._refused_until and time.monotonic() < self._refused_until[key]:
+            return None
+        try:
+            return call(self._handle, *arguments)
+        except pynvml.NVMLError as error:
+            if error.value in _UNSUPPORTED and call is not pynvml.nvmlDeviceGetUtilizationRates:
+                self._refused_until[key] = time.monotonic() + _UNSUPPORTED_SECONDS
+            return None
+
+    def _is_calm(self, busy: int, memory: int) -> bool:
+        """Whether both percentages have stood about still for a while."""
+        now = time.monotonic()
+        if max(abs(busy - self._standing[0]), abs(memory - self._standing[1])) > 100 * _MOVED_BY:
+            self._standing, self._moved_at = (busy, memory), now
+        return now - self._moved_at >= _CALM_AFTER_SECONDS
 
     def _positive(self, scale: float, call: Callable[..., Any], *arguments: Any) -> float | None:
         """For quantities that are never zero on a running GPU. Some drivers say 0 for "unknown"."""
@@ -185,13 +212,13 @@ class Device:
             return {}
         return {name: bool(reasons & mask) for name, mask in _THROTTLE_REASONS.items()}
 
-    def _processes(self, busy: float | None) -> list[Process]:
+    def _processes(self, busy: float | None, is_calm: bool) -> list[Process]:
         listed = [
             *(self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses_v3) or ()),
             *(self._ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3) or ()),
         ]
         sizes = {entry.pid: entry.usedGpuMemory for entry in listed if entry.usedGpuMemory}  # one may be both
-        shares = self._shares.of(sizes, busy) if sizes else {}
+        shares = self._shares.of(sizes, busy, is_calm) if sizes else {}
         return [
             Process(pid, "", self.index, size, gpu_utilization_ratio=shares.get(pid))
             for pid, size in sizes.items()
@@ -207,14 +234,20 @@ class Shares:
 
     def __init__(self, handle: Any) -> None:
         self._handle = handle
-        self._asked_at = -math.inf
+        self._asked_at = self._changed_at = -math.inf
+        self._pids: set[int] = set()
         self._ratios: dict[int, float] = {}
 
-    def of(self, pids: Collection[int], busy: float | None) -> dict[int, float]:
+    def of(self, pids: Collection[int], busy: float | None, is_calm: bool) -> dict[int, float]:
+        """While the GPU is calm and its processes stay the same, a share is a mean over a longer time."""
         now = time.monotonic()
-        if (seconds := now - self._asked_at) >= SLOW_SECONDS:
+        if set(pids) != self._pids:
+            self._pids, self._changed_at = set(pids), now
+        is_calm &= now - self._changed_at >= _CALM_AFTER_SECONDS
+        usual = _CALM_SHARES_SECONDS if is_calm else SLOW_SECONDS
+        if (seconds := now - self._asked_at) >= usual:
             self._asked_at = now
-            self._ratios = self._since(seconds if seconds < 2 * SLOW_SECONDS else 1.0, pids, busy)
+            self._ratios = self._since(seconds if seconds < usual + SLOW_SECONDS else 1.0, pids, busy)
         return self._ratios
 
     def _since(self, seconds: float, pids: Collection[int], busy: float | None) -> dict[int, float]:
@@ -242,10 +275,17 @@ class Activity:
         self._ratios: dict[str, float] = {}
         lane = _LANE_BYTES_PER_SECOND.get(ask(pynvml.nvmlDeviceGetMaxPcieLinkGeneration, handle), 0)
         self._link_bytes_per_second: float = lane * (ask(pynvml.nvmlDeviceGetCurrPcieLinkWidth, handle) or 0)
+        wanted = [*_UNITS.values(), *_PCIE]
+        self._query = pynvml.c_nvmlGpmMetricsGet_t(
+            version=pynvml.NVML_GPM_METRICS_GET_VERSION, numMetrics=len(wanted)
+        )
+        self._slots = self._query.metrics[: len(wanted)]
+        for slot, metric_id in zip(self._slots, wanted):
+            slot.metricId = metric_id
 
-    def ratios(self) -> dict[str, float]:
+    def ratios(self, shortest_seconds: float) -> dict[str, float]:
         now = time.monotonic()
-        if self._sampled_at is None or now - self._sampled_at >= _SHORTEST_SECONDS:
+        if self._sampled_at is None or now - self._sampled_at >= shortest_seconds:
             try:
                 pynvml.nvmlGpmSampleGet(self._handle, self._later)
                 self._ratios = {} if self._sampled_at is None else self._compare()
@@ -259,20 +299,9 @@ class Activity:
         pynvml.nvmlGpmSampleFree(self._later)
 
     def _compare(self) -> dict[str, float]:
-        wanted = [*_UNITS.values(), *_PCIE]
-        query = pynvml.c_nvmlGpmMetricsGet_t(
-            version=pynvml.NVML_GPM_METRICS_GET_VERSION,
-            numMetrics=len(wanted),
-            sample1=self._earlier,
-            sample2=self._later,
-        )
-        for slot, metric_id in zip(query.metrics, wanted):
-            slot.metricId = metric_id
-        pynvml.nvmlGpmMetricsGet(query)
-        values = [
-            slot.value if slot.nvmlReturn == pynvml.NVML_SUCCESS else math.nan
-            for slot in query.metrics[: len(wanted)]
-        ]
+        self._query.sample1, self._query.sample2 = self._earlier, self._later
+        pynvml.nvmlGpmMetricsGet(self._query)
+        values = [slot.value if slot.nvmlReturn == pynvml.NVML_SUCCESS else math.nan for slot in self._slots]
         shares = {unit: percent / 100 for unit, percent in zip(_UNITS, values)}
         if self._link_bytes_per_second:
             shares["pcie"] = max(values[len(_UNITS) :]) * 2**20 / self._link_bytes_per_second

@@ -11,14 +11,11 @@ import termios
 import time
 import tty
 from contextlib import contextmanager
-from typing import Callable, Iterator, Protocol
+from typing import Callable, Dict, Iterator, Protocol
 
 from rich.console import Console
-from rich.control import Control
-from rich.segment import Segment, Segments
-from rich.text import Text
 
-from jetgauge.views.top.drawing import fitted
+from jetgauge.views.top.drawing import Line, fitted
 
 _PIPE_WIDTH = 200
 _KEYS = re.compile(r"\x1b[\[O][0-9;]*.|.", re.DOTALL)  # an escape sequence is one key
@@ -32,7 +29,7 @@ class View(Protocol):
 
     def press(self, key: str) -> None: ...
 
-    def frame(self, console: Console) -> list[Text]:
+    def frame(self, console: Console) -> list[Line]:
         """The lines of a whole screen. What does not fit the console's size is cut off."""
 
 
@@ -41,12 +38,27 @@ def is_interactive() -> bool:
     return sys.stdout.isatty() and Console().is_interactive
 
 
-def print_once(page: Callable[[Console], list[Text]]) -> None:
+class _Painter(Dict[str, str]):
+    """By style, a template with the codes that rich would send to this terminal for it."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+
+    def __missing__(self, style: str) -> str:
+        with self._console.capture() as capture:
+            self._console.print("%s", style=style or None, end="", soft_wrap=True, highlight=False)
+        self[style] = capture.get()
+        return self[style]
+
+    def paint(self, line: Line) -> str:
+        return "".join([self[style] % text for text, style in line.spans if text])
+
+
+def print_once(page: Callable[[Console], list[Line]]) -> None:
     console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
-    with console.capture() as capture:
-        for line in page(console):
-            console.print(line)
-    print("\n".join(line.rstrip() for line in capture.get().splitlines()), flush=True)
+    painter, width = _Painter(console), console.width
+    lines = (fitted(line, min(line.cells, width)) for line in page(console))
+    print("\n".join(painter.paint(line).rstrip() for line in lines), flush=True)
 
 
 def watch(view: View, interval_seconds: float, signals: int) -> None:
@@ -55,15 +67,18 @@ def watch(view: View, interval_seconds: float, signals: int) -> None:
     `signals` is a descriptor that receives each signal's number, so that none interrupts a frame.
     """
     console = Console()
+    painter = _Painter(console)
     while True:
         with _single_keys() as keyboard, console.screen():
             next_tick, caught = time.monotonic(), b""
-            shown: list[Text] = []
+            shown: list[Line] = []
             while signal.SIGTSTP not in caught:
                 if (late := time.monotonic() - next_tick) >= 0:
                     view.tick()
                     next_tick += (late // interval_seconds + 1) * interval_seconds
-                shown = _draw(console, view.frame(console), shown)
+                if not shown:
+                    console.size = Console().size  # rich would ask the terminal at each use
+                shown = _draw(console, painter, view.frame(console), shown)
                 wait = max(next_tick - time.monotonic(), 0)
                 ready = select.select([signals, *keyboard], [], [], wait)[0]
                 caught = os.read(signals, 64) if signals in ready else b""
@@ -77,15 +92,17 @@ def watch(view: View, interval_seconds: float, signals: int) -> None:
         os.kill(os.getpid(), signal.SIGSTOP)  # Ctrl-Z, now that the shell has its screen back
 
 
-def _draw(console: Console, lines: list[Text], shown: list[Text]) -> list[Text]:
-    """Write the lines that have changed, in one go. Laying them out through rich costs several times more."""
+def _draw(console: Console, painter: _Painter, lines: list[Line], shown: list[Line]) -> list[Line]:
+    """Write the lines that have changed, in one go."""
     width, height = console.size
-    lines = [fitted(line, width) for line in [*lines, *(Text() for _ in range(height - len(lines)))][:height]]
-    segments: list[Segment] = []
-    for row, line in enumerate(lines):
-        if row >= len(shown) or line != shown[row] or line.style != shown[row].style:
-            segments += [Control.move_to(0, row).segment, *Text.assemble(line).render(console)]
-    console.print(Segments(segments), end="", crop=False)
+    lines = [*lines[:height], *[Line()] * (height - len(lines))]
+    changes = [
+        f"\x1b[{row + 1};1H{painter.paint(line if line.cells == width else fitted(line, width))}"
+        for row, line in enumerate(lines)
+        if not shown or line != shown[row]
+    ]
+    sys.stdout.write("".join(changes))
+    sys.stdout.flush()
     return lines
 
 

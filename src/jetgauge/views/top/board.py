@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import defaultdict
+from functools import lru_cache
 from typing import Callable, Iterator
 
 from rich.console import Console
-from rich.text import Text
 
 from jetgauge.diagnosis.doctor.missing import gpu_remarks
 from jetgauge.model.gauges import Gauge, gauges_of, scale_above
@@ -14,14 +14,11 @@ from jetgauge.model.reading import Reading
 from jetgauge.support.text import joined, say
 from jetgauge.support.units import CELSIUS, MEGAHERTZ, PERCENT, RPM, WATTS
 from jetgauge.views.top import drawing
-from jetgauge.views.top.drawing import UNKNOWN, fitted, plain
+from jetgauge.views.top.drawing import UNKNOWN, Chart, Line, fitted, line_of, plain, wrapped
 from jetgauge.views.top.processes import Owners, ProcessList, lacks
 from jetgauge.views.top.recent import Judgement, Recent
+from jetgauge.views.top.renewal import Renewal
 
-_MOST_COLUMNS = 500  # of history
-# A verdict costs more than all the rest. It comes each second, until the gauges have stood still this long.
-_STEADY_SECONDS = 10.0
-_MOVED_BY = 0.15  # of a gauge's scale
 _SPACIOUS_FROM_LINES = 38
 _LABEL_WIDTH, _VALUE_WIDTH = 11, 9
 
@@ -31,153 +28,141 @@ class BoardView:
         self._latest, self._interval = latest, interval_seconds
         self._processes = ProcessList(owners)
         self._recent = Recent(interval_seconds)
-        self._history: dict[str, deque[float | None]] = defaultdict(lambda: deque(maxlen=_MOST_COLUMNS))
+        self._charts: dict[str, Chart] = defaultdict(Chart)
         self._judgements: dict[str, Judgement] = {}
-        self._ticks = self._moved_at = 0
-        self._levels: dict[str, float] = {}
+        self._renewal = Renewal(interval_seconds)
 
     def tick(self) -> None:
         self._reading = self._latest()
         missed = self._recent.add(self._reading)
         self._gauges = gauges_of(self._reading, self._recent.earlier)
         values = {gauge.label: gauge.value for gauge in self._gauges}
-        for label in {*values, *self._history}:
-            self._history[label].extend([*[None] * min(missed, _MOST_COLUMNS), values.get(label)])
-        self._ticks += 1
-        if self._has_moved() or not self._recent.earlier:
-            self._moved_at = self._ticks
-        is_steady = (self._ticks - self._moved_at) * self._interval > _STEADY_SECONDS
+        for label in {*values, *self._charts}:
+            self._charts[label].add(values.get(label), missed)
+        self._scales = {
+            each.label: each.full_scale or scale_above(self._charts[each.label].highest)
+            for each in self._gauges
+        }
+        levels = {label: value / self._scales[label] for label, value in values.items() if value is not None}
+        shows_limits = any(each.limits for each in self._judgements.values())
         if not self._recent.earlier:
-            self._judgements = {}
-        elif self._ticks % max(round((_STEADY_SECONDS if is_steady else 1) / self._interval), 1) == 0:
+            self._judgements, self._renewal = {}, Renewal(self._interval)
+        elif self._renewal.is_due(levels, self._reading, shows_limits=shows_limits):
             self._judgements = self._judge()
 
     def press(self, key: str) -> None:
         if key == "s":
             self._processes.next_order(self._reading)
 
-    def frame(self, console: Console) -> list[Text]:
+    def frame(self, console: Console) -> list[Line]:
         """What does not fit goes in this order: sensors, tall charts, then all but a few processes."""
         width, height = console.size
-        gap = [Text()] if height >= _SPACIOUS_FROM_LINES else []
-        words = [line for text in self._verdict() for line in text.wrap(console, max(width - 2, 1))]
+        ascii_only = drawing.is_ascii(console)
+        gap = [Line()] if height >= _SPACIOUS_FROM_LINES else []
+        words = [line for text in self._verdict() for line in wrapped(text, width - 2, console)]
         verdict = [
             *gap,
-            _heading("Verdict", console),
-            *(Text(" ") + line for line in _at_most(words, height // 5)),
+            _heading("Verdict", "", width, ascii_only),
+            *(line_of(plain(" "), line) for line in _at_most(words, height // 5)),
         ]
-        sensors = [*gap, _heading("Sensors", console), *_sensors(self._reading, width)]
-        processes = [*gap, _heading("GPU processes", console, self._processes.about(self._reading))]
+        sensors = [*gap, _heading("Sensors", "", width, ascii_only), *_sensors(self._reading, width)]
+        processes = [*gap, _heading("GPU processes", self._processes.about(self._reading), width, ascii_only)]
 
         # With room set aside, the charts keep their size as processes and warnings come and go.
         room = height - 1 - max(len(verdict), len(gap) + 4) - len(processes) - max(height // 12, 2)
         if room - len(sensors) < 3 * len(self._gauges):
             sensors = []
         rows = min(max((room - len(sensors)) // len(self._gauges), 1), 6)
-        gauges = [line for gauge in self._gauges for line in self._charted(gauge, rows, console)]
+        gauges = [line for gauge in self._gauges for line in self._charted(gauge, rows, width, ascii_only)]
         keys = f"{self._interval:g} s a column  s sort  q quit " if width >= 100 else "q quit "
         title = drawing.title_bar(self._reading.platform, _about(self._reading), keys, width)
         lines = [title, *_at_most(gauges, height - 1 - len(verdict)), *verdict, *sensors, *processes]
         return [*lines, *self._processes.lines(self._reading, width, height - len(lines) - 1)]
 
-    def page(self, console: Console) -> list[Text]:
+    def page(self, console: Console) -> list[Line]:
         """This instant, for a pipe."""
         self.tick()
         self._judgements = self._judge()
-        title = Text.assemble(plain(joined(self._reading.platform, _about(self._reading)), "bold"))
+        title = plain(joined(self._reading.platform, _about(self._reading)), "bold")
         gauges = [
-            Text.assemble(self._bar_line(gauge, 42, console), "  ", plain(joined(*gauge.details)))
+            line_of(self._bar_line(gauge, 42, drawing.is_ascii(console)), plain(f"  {joined(*gauge.details)}"))
             for gauge in self._gauges
         ]
+        verdict = [line for text in self._verdict() for line in wrapped(text, console.width, console)]
         sensors = _sensors(self._reading, console.width)
         lacking = [plain(f" {note[0].upper()}{note[1:]}.", "dim") for note in lacks(self._reading)]
         processes = [*lacking, *self._processes.lines(self._reading, console.width, None)]
         return [
             title,
-            *(line for part in (gauges, sensors, self._verdict(), processes) for line in (Text(), *part)),
+            *(line for part in (gauges, sensors, verdict, processes) for line in (Line(), *part)),
         ]
-
-    def _has_moved(self) -> bool:
-        """Whether some gauge has left the level at which it last came to stand."""
-        levels = {
-            each.label: each.value / self._full_scale(each) for each in self._gauges if each.value is not None
-        }
-        levels["heat"] = self._reading.is_hot
-        levels["events"] = sum(self._reading.overcurrent_events.values())
-        if levels.keys() == self._levels.keys() and all(
-            abs(level - self._levels[label]) < _MOVED_BY for label, level in levels.items()
-        ):
-            return False
-        self._levels = levels
-        return True
 
     def _judge(self) -> dict[str, Judgement]:
         return {index: self._recent.judge(index) for index in self._reading.gpus or ["0"]}
 
-    def _full_scale(self, gauge: Gauge) -> float:
-        return gauge.full_scale or scale_above(max(filter(None, self._history[gauge.label]), default=0))
-
-    def _bar_line(self, gauge: Gauge, width: int, console: Console) -> Text:
-        share = None if gauge.value is None else gauge.value / self._full_scale(gauge)
-        bar_width = max(width - _LABEL_WIDTH - _VALUE_WIDTH - 2, 0)
-        return Text.assemble(
-            " ",
-            fitted(plain(gauge.label, "bold"), _LABEL_WIDTH),
-            ((gauge.text or UNKNOWN).rjust(_VALUE_WIDTH), f"bold {_colour(gauge)}"),
-            " ",
-            drawing.bar(share, bar_width, _colour(gauge), ascii_only=console.options.ascii_only),
+    def _bar_line(self, gauge: Gauge, width: int, ascii_only: bool) -> Line:
+        share = None if gauge.value is None else gauge.value / self._scales[gauge.label]
+        colour, bar_width = _colour(gauge), max(width - _LABEL_WIDTH - _VALUE_WIDTH - 2, 0)
+        return line_of(
+            _label(gauge.label),
+            plain(f"{gauge.text or UNKNOWN:>{_VALUE_WIDTH}} ", f"bold {colour}"),
+            drawing.bar(share, bar_width, colour, ascii_only=ascii_only),
         )
 
-    def _charted(self, gauge: Gauge, rows: int, console: Console) -> Iterator[Text]:
-        left = min(max(console.width // 3, 40), 56, console.width * 2 // 3)
-        scale = self._full_scale(gauge)
+    def _charted(self, gauge: Gauge, rows: int, width: int, ascii_only: bool) -> list[Line]:
+        left = min(max(width // 3, 40), 56, width * 2 // 3)
+        scale, colour, right = self._scales[gauge.label], _colour(gauge), max(width - left - 3, 1)
         detail = joined(*gauge.details)
         if gauge.value is not None and not gauge.full_scale:
             detail = joined(detail, f"scale {gauge.label_of(scale)}")
-        words = [self._bar_line(gauge, left, console), plain(f" {detail}", "dim")][:rows]
-        latest = list(self._history[gauge.label])[-console.width :]
-        shares = [None if value is None else value / scale for value in latest]
-        chart = drawing.chart(
-            shares, max(console.width - left - 3, 1), rows, ascii_only=console.options.ascii_only
-        )
-        for text, line in zip([*(Text() for _ in range(rows - len(words))), *words], chart):
-            yield Text.assemble(fitted(text, left), "  ", (line, _colour(gauge)), no_wrap=True)
+        words = [self._bar_line(gauge, left, ascii_only), plain(f" {detail}", "dim")][:rows]
+        beside = [((" " * left, ""),)] * (rows - len(words))
+        chart = self._charts[gauge.label].rows(scale, right, rows, ascii_only=ascii_only)
+        return [
+            Line((*spans, (f"  {row} ", colour)), left + right + 3)
+            for spans, row in zip([*beside, *[fitted(each, left).spans for each in words]], chart)
+        ]
 
-    def _verdict(self) -> Iterator[Text]:
+    def _verdict(self) -> Iterator[Line]:
         for name, health in self._reading.sources.items():
             if not health.up:
-                yield Text.assemble(plain(f"No fresh data from {name}. {health.message}", "red"))
+                yield plain(f"No fresh data from {name}. {health.message}", "red")
         if not self._judgements:
-            yield Text("Watching.", "dim")
+            yield plain("Watching.", "dim")
         for index, judgement in self._judgements.items():
             colour = drawing.VERDICT_COLOURS.get(judgement.verdict, "default")
             when = f"last {judgement.seconds:.3g} s" if judgement.seconds else "this instant"
-            yield Text.assemble(
+            yield line_of(
                 plain(f"GPU{index} " if len(self._judgements) > 1 else "", "bold"),
-                (f" {judgement.verdict} ", f"bold reverse {colour}"),
-                (f" {when}: ", "dim"),
-                judgement.reason,
+                plain(f" {judgement.verdict} ", f"bold reverse {colour}"),
+                plain(f" {when}: ", "dim"),
+                plain(judgement.reason),
             )
-            yield from (Text(limit, "yellow") for limit in judgement.limits)
+            yield from (plain(limit, "yellow") for limit in judgement.limits)
             remarks = gpu_remarks(self._reading.gpus[index]) if index in self._reading.gpus else ()
-            yield from (Text(remark, "dim") for remark in remarks)
+            yield from (plain(remark, "dim") for remark in remarks)
 
 
 def _colour(gauge: Gauge) -> str:
     return drawing.COLOURS.get(gauge.colour, gauge.colour)
 
 
-def _at_most(lines: list[Text], most: int) -> list[Text]:
+def _at_most(lines: list[Line], most: int) -> list[Line]:
     kept = max(most - 1, 1)
     if len(lines) <= kept + 1:
         return lines
     return [*lines[:kept], plain(f" and {len(lines) - kept} more lines, in a taller terminal", "dim")]
 
 
-def _heading(title: str, console: Console, about: str = "") -> Text:
-    words = Text.assemble((f" {title} ", "bold"), (say(" ", about, " "), "dim"))
-    rule = "-" if console.options.ascii_only else "─"
-    return words.append(rule * (console.width - words.cell_len), "bright_black")
+@lru_cache(maxsize=128)
+def _label(text: str) -> Line:
+    return fitted(plain(f" {text}", "bold"), 1 + _LABEL_WIDTH)
+
+
+@lru_cache(maxsize=8)
+def _heading(title: str, about: str, width: int, ascii_only: bool) -> Line:
+    words = line_of(plain(f" {title} ", "bold"), plain(say(" ", about, " "), "dim"))
+    return line_of(words, plain(("-" if ascii_only else "─") * (width - words.cells), "bright_black"))
 
 
 def _about(reading: Reading) -> str:
@@ -185,7 +170,7 @@ def _about(reading: Reading) -> str:
     return joined(board.power_mode, "clocks pinned" if board.clocks_pinned else "", say("L4T ", board.l4t))
 
 
-def _sensors(reading: Reading, width: int) -> list[Text]:
+def _sensors(reading: Reading, width: int) -> list[Line]:
     """A line or more for each kind of sensor that the board has."""
     engines = reading.engines
     kinds = {
@@ -208,17 +193,22 @@ def _sensors(reading: Reading, width: int) -> list[Text]:
             for name, engine in engines.items()
         },
     }
-    lines: list[Text] = []
+    lines: list[Line] = []
     for kind, figures in kinds.items():
-        entries = [
-            Text.assemble(plain(name, "dim"), " ", figure, "   ")
-            for name, figure in figures.items()
-            if figure.strip()
-        ]
-        label = kind
+        entries = [_entry(name, figure) for name, figure in figures.items() if figure.strip()]
+        parts = [_label(kind)]
+        cells = parts[0].cells
         for entry in entries:
-            if label or lines[-1].cell_len + entry.cell_len > width:
-                lines.append(Text.assemble((f" {label:<{_LABEL_WIDTH}}", "bold"), no_wrap=True))
-                label = ""
-            lines[-1].append(entry)
+            if len(parts) > 1 and cells + entry.cells > width:
+                lines.append(line_of(*parts))
+                parts, cells = [_label("")], parts[0].cells
+            parts.append(entry)
+            cells += entry.cells
+        if entries:
+            lines.append(line_of(*parts))
     return lines
+
+
+def _entry(name: str, figure: str) -> Line:
+    spans, cells = plain(name, "dim")
+    return Line((*spans, (f" {figure}   ", "")), cells + len(figure) + 4)

@@ -6,13 +6,12 @@ import re
 from typing import Callable, Sequence
 
 from rich.console import Console
-from rich.text import Text
 
 from jetgauge.model import quantities as q
 from jetgauge.support.text import natural_order
 from jetgauge.support.units import CELSIUS, PERCENT, WATTS
 from jetgauge.views.top import drawing
-from jetgauge.views.top.drawing import UNKNOWN, plain
+from jetgauge.views.top.drawing import UNKNOWN, Line, line_of, plain
 from jetgauge.views.top.polling import BUSY, Judge, Poller, Row
 
 _OLD_SECONDS = 20  # a sample's age is shown from here on
@@ -46,15 +45,11 @@ class TableView:
             orders = list(_ORDERS)
             self._order, self._first = orders[(orders.index(self._order) + 1) % len(orders)], 0
 
-    def frame(self, console: Console) -> list[Text]:
+    def frame(self, console: Console) -> list[Line]:
         figure = _ORDERS[self._order]
         rows = sorted(self._rows, key=lambda row: (figure(row) is None, -(figure(row) or 0)))
         problems = [row.problem for row in rows if row.problem]
-        footer = (
-            list(Text.assemble(plain(problems[0], "red")).wrap(console, console.width))[:3]
-            if problems
-            else []
-        )
+        footer = drawing.wrapped(plain(problems[0], "red"), console.width, console)[:3] if problems else []
         self._page = max(console.height - 3 - len(footer), 1)
         self._first = max(min(self._first, len(rows) - self._page), 0)
         shown = rows[self._first : self._first + self._page]
@@ -71,20 +66,22 @@ def by_name(rows: Sequence[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: natural_order(row.board))
 
 
-def table(rows: Sequence[Row], console: Console) -> list[Text]:
+def table(rows: Sequence[Row], console: Console) -> list[Line]:
     """A narrow terminal goes without the bars, the platform and the power mode."""
-    width, ascii_only = console.width, console.options.ascii_only
+    width, ascii_only = console.width, drawing.is_ascii(console)
     left_out = {"PLATFORM"} if width < 145 else set()
     left_out |= {"MODE", ""} if width < 110 else set()
     cells = [
         {heading: cell for heading, cell in _cells(row, width, ascii_only).items() if heading not in left_out}
         for row in rows
     ]
-    starred = [each["BOARD"].append("*") for row, each in zip(rows, cells) if row.simulated and left_out]
+    starred = [each for row, each in zip(rows, cells) if row.simulated and left_out]
+    for each in starred:
+        each["BOARD"] = line_of(each["BOARD"], plain("*"))
     words = {"BOARD", "PLATFORM", "MODE", "STATE"}
     elastic = "BOARD" if left_out else "PLATFORM"
     lines = drawing.columns(cells, width, words=words, elastic=elastic, gap=2 if width >= 110 else 1)
-    return [*lines, Text("* simulated", "dim italic")] if starred else lines
+    return [*lines, plain("* simulated", "dim italic")] if starred else lines
 
 
 def _shortened(name: str, width: int) -> str:
@@ -94,14 +91,14 @@ def _shortened(name: str, width: int) -> str:
     return name if len(name) <= width else "…" + name[1 - width :]
 
 
-def _cells(row: Row, width: int, ascii_only: bool) -> dict[str, Text]:
+def _cells(row: Row, width: int, ascii_only: bool) -> dict[str, Line]:
     name_width, bar_width = (width - 145, 20) if width >= 170 else (min(max(width - 60, 8), 20), 8)
     figures = row.figures
     clock, ceiling = (figures.get(f"gpu_frequency{kind}_hertz") for kind in ("", "_max"))
     used, total = (figures.get(f"memory_{kind}_bytes") for kind in ("used", "total"))
 
-    def cell(text: str | None, style: str = "") -> Text:
-        return plain(text, style) if text else Text(UNKNOWN, "dim")
+    def cell(text: str | None, style: str = "") -> Line:
+        return plain(text, style) if text else plain(UNKNOWN, "dim")
 
     megahertz = "/".join(UNKNOWN if hertz is None else f"{hertz / 1e6:.0f}" for hertz in (clock, ceiling))
     return {
@@ -119,13 +116,13 @@ def _cells(row: Row, width: int, ascii_only: bool) -> dict[str, Text]:
     }
 
 
-def _state(row: Row) -> Text:
+def _state(row: Row) -> Line:
     if row.problem:
-        return Text("no data", "bold red")
+        return plain("no data", "bold red")
     if row.throttled_by_heat:
-        return Text("throttled", "bold red")
+        return plain("throttled", "bold red")
     if row.figures.get("source_up") == 0:
-        return Text("stale source", "yellow")
+        return plain("stale source", "yellow")
     if (row.age_seconds or 0) > _OLD_SECONDS:
-        return Text(f"{row.age_seconds:.0f} s old", "dim")
-    return Text(row.verdict or "up", drawing.VERDICT_COLOURS.get(row.verdict or "", ""))
+        return plain(f"{row.age_seconds:.0f} s old", "dim")
+    return plain(row.verdict or "up", drawing.VERDICT_COLOURS.get(row.verdict or "", ""))

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import pwd
 import re
+import time
 from pathlib import Path
 from typing import Callable, NamedTuple
-
-from rich.text import Text
 
 from jetgauge.model.modules import is_thor
 from jetgauge.model.reading import Process, Reading
@@ -16,9 +15,10 @@ from jetgauge.sources.tree import open_tree
 from jetgauge.support.text import joined
 from jetgauge.support.units import MEBIBYTES, PERCENT
 from jetgauge.views.top import drawing
-from jetgauge.views.top.drawing import UNKNOWN, plain
+from jetgauge.views.top.drawing import UNKNOWN, Line, plain
 
 _LONGEST_COMMAND = 500
+_OWNER_SECONDS = 10.0  # a process may change its user, or its title
 
 
 class Owner(NamedTuple):
@@ -32,8 +32,19 @@ class Owners:
         self._tree = None if root is None else open_tree(root)
         self._is_this_machine = root == Path("/")
         self._users: dict[int, str] = {}  # a name may come over the network
+        self._known: dict[tuple[int, str], Owner] = {}
+        self._known_since = time.monotonic()
 
     def of(self, process: Process) -> Owner:
+        if (now := time.monotonic()) - self._known_since >= _OWNER_SECONDS:
+            self._known, self._known_since = {}, now
+        key = process.pid, process.name
+        # A young one may have the id of one that has ended.
+        if key not in self._known or (process.run_seconds or 0) < _OWNER_SECONDS:
+            self._known[key] = self._look_up(process)
+        return self._known[key]
+
+    def _look_up(self, process: Process) -> Owner:
         if self._tree:
             self._tree.refresh()
         status = self._read(process, "status")
@@ -103,7 +114,7 @@ class ProcessList:
     def about(self, reading: Reading) -> str:
         return joined(*(f"by {figure.order} (s)" for figure in self._in_order(reading)[:1]), *lacks(reading))
 
-    def lines(self, reading: Reading, width: int, most: int | None) -> list[Text]:
+    def lines(self, reading: Reading, width: int, most: int | None) -> list[Line]:
         if not reading.is_fresh:
             return []
         if not reading.processes:
@@ -117,7 +128,7 @@ class ProcessList:
         gap = 2 if width >= 100 else 1
         lines = drawing.columns(rows, width, words=words, elastic="COMMAND", gap=gap) if rows else []
         hidden = len(processes) - len(shown)
-        return [*lines, Text(f" and {hidden} more", "dim")] if hidden else lines
+        return [*lines, plain(f" and {hidden} more", "dim")] if hidden else lines
 
     def _in_order(self, reading: Reading) -> list[_Figure]:
         """The one to sort by, and then the others."""
@@ -125,7 +136,7 @@ class ProcessList:
         first = figures.index(self._chosen) if self._chosen in figures else 0
         return figures[first:] + figures[:first]
 
-    def _cells(self, process: Process, figures: list[_Figure], several: bool) -> dict[str, Text]:
+    def _cells(self, process: Process, figures: list[_Figure], several: bool) -> dict[str, Line]:
         owner = self._owners.of(process)
         return {
             "PID": plain(str(process.pid)),
