@@ -2,7 +2,8 @@
 
     python benchmarks/process_shares.py VENV/bin/nvitop
 
-The arguments are nvitop's command. Needs an NVIDIA card, nvidia-smi, CuPy and PyTorch, and takes about 50 s.
+The arguments are nvitop's command. Needs an NVIDIA card, nvidia-smi, CuPy and PyTorch, and takes about 55 s.
+If top misses its target, a second one is started, and its CPU time is broken down by thread and by call.
 """
 
 import fcntl
@@ -10,16 +11,19 @@ import json
 import os
 import pty
 import re
+import signal
 import statistics
 import struct
 import subprocess
 import sys
+import tempfile
 import termios
 import threading
 import time
 import urllib.request
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -167,6 +171,69 @@ def compare_cost(views):
     return ratio <= TARGET_RATIO
 
 
+def profiled_top(report):
+    """Run top, and write what it spent its CPU time on, once it has settled."""
+    import pynvml
+
+    from jetgauge.cli.main import main as jetgauge
+    from jetgauge.sampling.sampler import Sampler
+    from jetgauge.sources.kernel import KernelReader
+    from jetgauge.views import top
+    from jetgauge.views.top import board
+
+    calls = defaultdict(list)
+
+    def clock(owner, name):
+        call = getattr(owner, name)
+
+        def clocked(*arguments, **options):
+            began = time.thread_time()
+            try:
+                return call(*arguments, **options)
+            finally:
+                calls[threading.current_thread(), name].append(time.thread_time() - began)
+
+        setattr(owner, name, clocked)
+
+    def by_thread():
+        threads = threading.enumerate()
+        return {each: time.clock_gettime(time.pthread_getcpuclockid(each.ident)) for each in threads}
+
+    def watch():
+        time.sleep(PMON_SAMPLES + 8)
+        before, total, scale = by_thread(), time.process_time(), 1000 / WATCHED_SECONDS
+        calls.clear()
+        time.sleep(WATCHED_SECONDS)
+        lines = [f"{(time.process_time() - total) * scale:5.2f} ms a second in all, with these clocks"]
+        for thread, seconds in by_thread().items():
+            lines.append(f"{(seconds - before.get(thread, 0)) * scale:5.2f} {thread.name}")
+            own = [(sum(each), name, len(each)) for (by, name), each in calls.copy().items() if by is thread]
+            lines += [f"  {cost * scale:5.2f} {name}, {n} calls" for cost, name, n in sorted(own)[::-1]]
+        Path(report).write_text("\n".join(lines))
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    for owner, names in {
+        pynvml: [name for name in dir(pynvml) if name.startswith(("nvmlDeviceGet", "nvmlGpm"))],
+        board.BoardView: ["tick", "_judge", "frame"],
+        board: ["gauges_of"],
+        top: ["_draw"],
+        Sampler: ["latest"],
+        KernelReader: ["read", "_discover"],
+    }.items():
+        for name in names:
+            clock(owner, name)
+    threading.Thread(target=watch, name="the profiler", daemon=True).start()
+    jetgauge(["top"])
+
+
+def break_down():
+    with tempfile.NamedTemporaryFile("r") as report, on_a_terminal(
+        [sys.executable, __file__, "--profile", report.name]
+    ) as (process, drawn):
+        process.wait(120)
+        print(report.read() or drawn[-1500:].decode(errors="replace"))
+
+
 def all_alive(views):
     ended = {name: drawn for name, (process, drawn) in views.items() if process.poll() is not None}
     for name, drawn in ended.items():
@@ -190,15 +257,19 @@ def main(nvitop):
             for library, process in programs.values():
                 if not process.stdout.readline():
                     sys.exit(f"The {library} program did not start.")
-            time.sleep(4)  # until a whole window of the shares lies within the work
+            time.sleep(8)  # until a whole window of the shares lies within the work
             agrees = compare_shares(url.rpartition("/")[0], programs)
         is_cheap = compare_cost(views)
         subprocess.run([*JETGAUGE, "top", "--once"], timeout=20)
+        if not is_cheap:
+            break_down()
     return 0 if agrees and is_cheap else 1
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--work"]:
         work(sys.argv[2])
+    elif sys.argv[1:2] == ["--profile"]:
+        profiled_top(sys.argv[2])
     else:
         sys.exit(main(sys.argv[1:]) if sys.argv[1:] else __doc__)

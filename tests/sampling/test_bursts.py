@@ -3,6 +3,7 @@
 import pytest
 
 from jetgauge.sampling.counters import PEAK_WINDOW_SECONDS, Integral, LoadCounter
+from jetgauge.sampling.feed import LoadPace
 from support.boards.bursts import BurstyGpu, Work, irregular, paced, periodic, watch
 
 
@@ -103,3 +104,24 @@ def test_a_lesser_source_counts_only_while_the_better_one_is_silent():
     for rank, ratio, now in [*samples, (0, 0.5, 5), (1, 0, 5.5)]:
         load.offer(rank, ratio, now)
     assert (load.total, load.observed_seconds, load.current(5.5)) == (1 + 0.5 + 0.5, 3, 0.5)
+
+
+def sample_a_card(work, window_seconds, stepped):
+    """The error of two minutes' mean in points, and the samples a second."""
+    pace, counter, now, samples = LoadPace.of(1 / 6, 1.0, sparing=True), LoadCounter(), 1.0, 0
+    while now < 121:
+        ratio = work.load(now, window_seconds, stepped) / 1000
+        counter.offer(0, ratio, now)
+        now, samples = now + pace.after({"0": ratio}), samples + 1
+    return 100 * (counter.total / counter.observed_seconds - work.share(1, 121)), samples / 120
+
+
+@pytest.mark.parametrize(("window_seconds", "stepped"), [(1 / 6, False), (0.2, True)])
+def test_a_cards_even_load_takes_few_samples_and_every_load_averages_right(window_seconds, stepped):
+    assert sample_a_card(paced(7.7, 0.7, 122), window_seconds, stepped)[1] < 3
+    assert sample_a_card(periodic(0.3, 0.4, 122), window_seconds, stepped)[1] > 6
+    works = [
+        *(paced(hertz, 0.6, 122) for hertz in (1, 2, 4, 8, 10, 15, 30)),
+        *(periodic(busy, pause, 122) for busy in (0.3, 13, 20) for pause in (0.2, 0.4, 3, 12)),
+    ]
+    assert max(abs(sample_a_card(work, window_seconds, stepped)[0]) for work in works) < 2

@@ -200,3 +200,54 @@ def test_many_processes_are_bounded_but_add_up(machine):
     processes = source.read().processes
     assert len(processes) == MAX_PROCESSES + 1
     assert sum(process.gpu_memory_bytes for process in processes) == 300 * GIB
+
+
+def test_what_is_not_supported_is_asked_for_once_a_minute(machine, monkeypatch):
+    source, library = machine(h100())
+    now = time.monotonic()
+    monkeypatch.setattr(time, "monotonic", lambda: now)
+    assert not source.read().fans
+    library.cards[0]["FanSpeed"], now = 35, now + 30
+    source.read()
+    assert library.calls["nvmlDeviceGetFanSpeed"] == 1
+    now += 31
+    assert source.read().fans["gpu0"].pwm_ratio == 0.35
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"UtilizationRates": {"gpu": 30, "memory": 31}}, {"ComputeRunningProcesses_v3": {1: GIB, 2: GIB}}],
+    ids=["the load", "the processes"],
+)
+def test_sparing_asks_rarely_for_shares_until_something_changes(machine, monkeypatch, tmp_path, change):
+    _, library = machine(h100(ComputeRunningProcesses_v3={1: GIB}, ProcessUtilization={1: 80}))
+    source, now = NvmlSource(tmp_path, sparing=True), time.monotonic()
+    monkeypatch.setattr(time, "monotonic", lambda: now)
+
+    def shares(seconds):
+        nonlocal now
+        found = []
+        for _ in range(seconds):
+            now += 1
+            found.append(source.read().processes[0].gpu_utilization_ratio)
+        return found
+
+    shares(20)
+    library.calls.clear()
+    assert shares(32) == [0.8] * 32
+    assert library.calls["nvmlDeviceGetProcessUtilization"] == 2 * 4  # pynvml first asks for the size
+    assert library.calls["nvmlDeviceGetPowerUsage"] == 32
+    library.cards[0].update(change, ProcessUtilization={1: 30})
+    assert shares(2)[-1] == 0.3
+
+
+def test_a_gpu_is_left_asleep_once_its_power_management_is_turned_on(machine, monkeypatch, tmp_path):
+    power = "/sys/bus/pci/devices/0000:01:00.0/power"
+    source, _ = machine(thor(PciInfo_v3={"domain": 0, "bus": 1, "device": 0}))
+    write_files(tmp_path, {f"{power}/control": "on", f"{power}/runtime_status": "active"})
+    source.read()
+    assert source.read_load() == {"0": 0.4}
+    write_files(tmp_path, {f"{power}/control": "auto", f"{power}/runtime_status": "suspended"})
+    later = time.monotonic() + 7
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    assert source.read_load() == {"0": 0}

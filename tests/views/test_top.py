@@ -311,3 +311,49 @@ def test_bursts_between_updates_count_and_a_restart_is_no_spike():
     assert busy_share(Gpu(utilization_ratio=0.0, busy_seconds=10.5, observed_seconds=102.0), earlier) == 0.25
     assert busy_share(Gpu(utilization_ratio=0.1, busy_seconds=0.5, observed_seconds=1.0), earlier) == 0.1
     assert busy_share(Gpu(), earlier) is None
+
+
+def test_steady_work_is_judged_rarely_but_a_drift_or_a_new_limit_is_not_missed(monkeypatch):
+    monkeypatch.setattr("jetgauge.views.top.recent.time", Mock(monotonic=count().__next__))
+    judge = Mock(wraps=Recent.judge)
+    monkeypatch.setattr(Recent, "judge", lambda *arguments: judge(*arguments))
+    gpu = None
+    view = BoardView(lambda: Reading(gpus={"0": gpu}), Owners(None), 1.0)
+
+    def after(seconds, ratio, **throttled):
+        nonlocal gpu
+        gpu = msgspec.structs.replace(CARD, utilization_ratio=ratio, throttled={"power": False, **throttled})
+        for _ in range(seconds):
+            view.tick()
+        return " ".join(line.plain for line in view.frame(Console(width=200, height=40)))
+
+    after(15, 0.5)
+    judge.reset_mock()
+    assert "busy 50%" in after(120, 0.5).partition("Verdict")[2]
+    assert judge.call_count == 2
+    assert re.search(r"busy 5[4-8]%", after(20, 0.58).partition("Verdict")[2])
+    assert "power limit" in after(12, 0.58, power=True)
+    assert "power limit" not in after(40, 0.58)
+
+
+def test_wide_characters_keep_their_columns_and_are_cut_whole():
+    processes = [Process(1, "訓練" * 40, "0", 2**20, "模型"), Process(2, "100%s", "0", 2**21, "abcdef")]
+    reading = Reading(gpus={"0": CARD}, processes=processes, sources={"nvml": SourceHealth(True)})
+    view = BoardView(lambda: reading, Owners(None), 1.0)
+    view.tick()
+    for width in 80, 81:
+        narrow, wide = (line.plain for line in view.frame(Console(width=width, height=40))[-2:])
+        doubled = re.sub("[訓練模型]", "WW", wide)
+        assert (len(doubled), doubled[-1]) == (width, "…")
+        assert doubled.index("WW" * 3) == narrow.index("100%s")
+
+
+@pytest.mark.parametrize(
+    ("settings", "has_colour"),
+    [({"TERM": "xterm-256color"}, True), ({"TERM": "xterm-256color", "NO_COLOR": "1"}, False)],
+)
+def test_colours_follow_no_color(board, settings, has_colour):
+    environment = {name: value for name, value in os.environ.items() if name != "NO_COLOR"}
+    page = jetgauge("top", "--root", board.root, env={**environment, "FORCE_COLOR": "1", **settings}).stdout
+    assert "\x1b[1m GPU busy" in page
+    assert bool(re.search(r"\x1b\[(\d+;)*[39]\dm", page)) == has_colour

@@ -16,7 +16,7 @@ from jetgauge.support.ticker import Ticker
 SPARING_SECONDS = 0.083  # between samples of the load, for what runs all day
 STEADY_SECONDS = 0.22  # the same, while the load stands still
 _STILL_WITHIN, _STILL_AFTER_SECONDS = 0.04, 4.0
-# A load that each sample averages over this long is also even if it only ripples, as under paced work.
+# Where each sample is a mean over this long, paced work only ripples, and a few samples tell its level.
 _AVERAGING_FROM_SECONDS = 0.1
 _EVEN_WITHIN, _EVEN_AFTER_SECONDS, _EVEN_SAMPLES = 0.18, 10.0, 10
 _UNEVEN_COSTS_SECONDS = 2.0  # of that time, for each sample that strays

@@ -59,7 +59,9 @@ def open_sampler(
             from jetgauge.sources.simulated import simulated_board
 
             source, root = "kernel", stack.enter_context(simulated_board())
-        feeds = choose_feeds(source, root, period_seconds, use_exporter=use_exporter, energy=energy, sparing=sparing)
+        feeds = choose_feeds(
+            source, root, period_seconds, use_exporter=use_exporter, energy=energy, sparing=sparing
+        )
         sampler = Sampler(feeds, period_seconds, counts=not is_url(source), sparing=sparing, log=log)
         stack.callback(sampler.close)
         sampler.wait_for_first_reading(hurry=keep_trying)

@@ -29,6 +29,7 @@ class NvmlSource(Source):
     load_window_seconds = 1 / 6  # the shortest: it is up to 1 s on some cards
 
     def __init__(self, root: Path, *, energy: Energy = Energy.COUNTED, sparing: bool = False) -> None:
+        """If `sparing`, what is costly or moves slowly is asked for less often."""
         self._energy, self._sparing = energy, sparing
         self._tree = open_tree(root)
         self._table = ProcessTable(self._tree)
@@ -44,16 +45,16 @@ class NvmlSource(Source):
         if not self._devices:
             self._connect()
         reading, now = Reading(), time.monotonic()
-        lists = not self._sparing or now - self._listed_at >= SLOW_SECONDS
+        in_full = not self._sparing or now - self._listed_at >= SLOW_SECONDS
         for device in self._devices:
-            device.add_to(reading, lists_processes=lists)
+            device.add_to(reading, in_full=in_full)
         if not reading.gpus:
             self.close()  # handles do not outlive a reloaded driver
             raise SourceError(
                 "No GPU answers through NVML.", "Check it with `nvidia-smi`; it may need a reboot."
             )
         self._has_answered = True
-        if lists:
+        if in_full:
             self._tree.refresh()  # forget the processes that have ended
             self._processes, self._listed_at = self._table.describe(reading.processes), now
         reading.processes = [each for each in self._processes if each.gpu in reading.gpus]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import time
-from typing import Any, Callable, Collection
+from typing import Any, Callable, Collection, NamedTuple
 
 import pynvml
 
 from jetgauge.model.reading import Clock, Fan, Gpu, Process, Reading, Temperature, pci_address
 from jetgauge.sources.nvml.energy import EnergyCounter
-from jetgauge.sources.source import SLOW_SECONDS, Energy
+from jetgauge.sources.source import REDISCOVER_SECONDS, SLOW_SECONDS, Energy
 from jetgauge.sources.tree import Tree
 
 _THROTTLE_REASONS = {
@@ -47,7 +47,7 @@ _UNSUPPORTED = pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_F
 _UNSUPPORTED_SECONDS = 60.0  # until such a call is tried again: a refusal may cost ten times an answer
 _MOVED_BY = 0.25  # of the time busy; one sample of steady, paced work scatters by less
 _CALM_AFTER_SECONDS = 4.0
-_CALM_SHARES_SECONDS = 5.9  # the driver keeps 72 samples or more, each of 1/6 s or more
+_LONGEST_SHARE_SECONDS = 7.9  # the driver keeps 72 samples or more, each of 1/6 s or more
 
 
 def ask(call: Callable[..., Any], *arguments: Any) -> Any:
@@ -58,13 +58,21 @@ def ask(call: Callable[..., Any], *arguments: Any) -> Any:
         return None
 
 
+class _Slow(NamedTuple):
+    processes: list[Process]
+    engines: dict[str, float]
+    limit_watts: float | None
+    fan_ratio: float | None
+
+
 class Device:
     def __init__(self, index: str, handle: Any, tree: Tree, *, energy: Energy, sparing: bool) -> None:
         self.index, self._handle, self._tree = index, handle, tree
         self._sparing = sparing
         self._refused_until: dict[tuple[Any, ...], float] = {}
         self._standing, self._moved_at = (0, 0), time.monotonic()
-        self._listed: list[Process] = []
+        self._may_suspend, self._looked_at = True, -math.inf
+        self._slow: _Slow | None = None
         self._sensor = ""  # until the GPU first answers
         pci = self._ask(pynvml.nvmlDeviceGetPciInfo)
         self._address = pci_address(pci.domain, pci.bus, pci.device) if pci else None
@@ -79,9 +87,13 @@ class Device:
         rates = self._ask(pynvml.nvmlDeviceGetUtilizationRates)
         return _ratio(rates and rates.gpu)
 
-    def add_to(self, reading: Reading, *, lists_processes: bool) -> None:
-        """Add nothing if the GPU answers nothing, as when it has fallen off the bus."""
+    def add_to(self, reading: Reading, *, in_full: bool) -> None:
+        """Add nothing if the GPU answers nothing, as when it has fallen off the bus.
+
+        Unless `in_full`, the slow figures are those of the time before.
+        """
         if self._is_suspended():
+            self._slow = None
             reading.gpus[self.index] = Gpu(
                 name=self._name,
                 address=self._address,
@@ -94,13 +106,20 @@ class Device:
         hertz = self._positive(1e6, pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM)
         celsius = self._positive(1.0, pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU)
         if rates is None and hertz is None and celsius is None:
+            self._slow = None
             return
         if not self._sensor:
             self._learn_constants()
-        is_calm = self._sparing and rates is not None and self._is_calm(rates.gpu, rates.memory)
-        if lists_processes:
-            self._listed = self._processes(_ratio(rates and rates.gpu), is_calm)
-        activity = self._activity.ratios(SLOW_SECONDS if is_calm else _SHORTEST_SECONDS) if self._activity else {}
+        calm_seconds = self._calm_seconds(rates.gpu, rates.memory) if self._sparing and rates else 0.0
+        if in_full or not self._slow:
+            self._slow = _Slow(
+                self._processes(_ratio(rates and rates.gpu), calm_seconds),
+                self._engines(),
+                self._positive(1e-3, pynvml.nvmlDeviceGetEnforcedPowerLimit),
+                _ratio(self._ask(pynvml.nvmlDeviceGetFanSpeed)),
+            )
+        processes, engines, limit_watts, fan_ratio = self._slow
+        least_seconds = SLOW_SECONDS if calm_seconds >= _CALM_AFTER_SECONDS else _SHORTEST_SECONDS
         gpu = Gpu(
             name=self._name,
             address=self._address,
@@ -108,24 +127,23 @@ class Device:
             utilization_ratio=_ratio(rates and rates.gpu),
             clock=Clock(hertz=hertz, max_hertz=self._max_hertz),
             power_watts=self._positive(1e-3, pynvml.nvmlDeviceGetPowerUsage),
-            power_limit_watts=self._positive(1e-3, pynvml.nvmlDeviceGetEnforcedPowerLimit),
+            power_limit_watts=limit_watts,
             throttled=self._throttled(),
-            activity_ratios={**activity, **self._engines()},
+            activity_ratios={**(self._activity.ratios(least_seconds) if self._activity else {}), **engines},
         )
         if self._integrated:
             # An empty list proves nothing: in a container the driver may hide the host's processes.
-            gpu.memory_used_bytes = sum(process.gpu_memory_bytes for process in self._listed) or None
+            gpu.memory_used_bytes = sum(process.gpu_memory_bytes for process in processes) or None
         else:
             gpu.memory_busy_ratio = _ratio(rates and rates.memory)
             self._add_card_memory(gpu)
         gpu.energy_joules, gpu.energy_age_seconds = self._energy.latest()
         reading.gpus[self.index] = gpu
-        reading.processes += self._listed
+        reading.processes += processes
         if celsius is not None:
             reading.temperatures[self._sensor] = Temperature(
                 celsius, self._throttle_celsius, self._critical_celsius
             )
-        fan_ratio = _ratio(self._ask(pynvml.nvmlDeviceGetFanSpeed))
         if fan_ratio is not None and not self._integrated:
             reading.fans[self._sensor] = Fan(pwm_ratio=fan_ratio)
 
@@ -136,8 +154,14 @@ class Device:
 
     def _is_suspended(self) -> bool:
         """Thor's GPU, or a laptop's, powers down when idle. Any call of NVML's could wake it."""
-        path = f"/sys/bus/pci/devices/{self._address}/power/runtime_status"
-        return bool(self._sensor and self._address) and self._tree.text(path) == "suspended"
+        if not (self._sensor and self._address):
+            return False
+        power = f"/sys/bus/pci/devices/{self._address}/power"
+        if (now := time.monotonic()) - self._looked_at >= REDISCOVER_SECONDS:
+            has_status = self._tree.text(f"{power}/runtime_status") is not None
+            self._may_suspend = has_status and self._tree.text(f"{power}/control") != "on"
+            self._looked_at = now
+        return self._may_suspend and self._tree.text(f"{power}/runtime_status") == "suspended"
 
     def _ask(self, call: Callable[..., Any], *arguments: Any) -> Any:
         key = call, *arguments
@@ -146,16 +170,17 @@ class Device:
         try:
             return call(self._handle, *arguments)
         except pynvml.NVMLError as error:
+            # The load is always asked for, since it tells whether the GPU is there at all.
             if error.value in _UNSUPPORTED and call is not pynvml.nvmlDeviceGetUtilizationRates:
                 self._refused_until[key] = time.monotonic() + _UNSUPPORTED_SECONDS
             return None
 
-    def _is_calm(self, busy: int, memory: int) -> bool:
-        """Whether both percentages have stood about still for a while."""
+    def _calm_seconds(self, busy: int, memory: int) -> float:
+        """For how long both percentages have stood about still."""
         now = time.monotonic()
         if max(abs(busy - self._standing[0]), abs(memory - self._standing[1])) > 100 * _MOVED_BY:
             self._standing, self._moved_at = (busy, memory), now
-        return now - self._moved_at >= _CALM_AFTER_SECONDS
+        return now - self._moved_at
 
     def _positive(self, scale: float, call: Callable[..., Any], *arguments: Any) -> float | None:
         """For quantities that are never zero on a running GPU. Some drivers say 0 for "unknown"."""
@@ -212,13 +237,13 @@ class Device:
             return {}
         return {name: bool(reasons & mask) for name, mask in _THROTTLE_REASONS.items()}
 
-    def _processes(self, busy: float | None, is_calm: bool) -> list[Process]:
+    def _processes(self, busy: float | None, calm_seconds: float) -> list[Process]:
         listed = [
             *(self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses_v3) or ()),
             *(self._ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3) or ()),
         ]
         sizes = {entry.pid: entry.usedGpuMemory for entry in listed if entry.usedGpuMemory}  # one may be both
-        shares = self._shares.of(sizes, busy, is_calm) if sizes else {}
+        shares = self._shares.of(sizes, busy, calm_seconds) if sizes else {}
         return [
             Process(pid, "", self.index, size, gpu_utilization_ratio=shares.get(pid))
             for pid, size in sizes.items()
@@ -238,16 +263,17 @@ class Shares:
         self._pids: set[int] = set()
         self._ratios: dict[int, float] = {}
 
-    def of(self, pids: Collection[int], busy: float | None, is_calm: bool) -> dict[int, float]:
-        """While the GPU is calm and its processes stay the same, a share is a mean over a longer time."""
+    def of(self, pids: Collection[int], busy: float | None, calm_seconds: float) -> dict[int, float]:
+        """The longer the load and the processes stay the same, the rarer and the longer are the means."""
         now = time.monotonic()
         if set(pids) != self._pids:
             self._pids, self._changed_at = set(pids), now
-        is_calm &= now - self._changed_at >= _CALM_AFTER_SECONDS
-        usual = _CALM_SHARES_SECONDS if is_calm else SLOW_SECONDS
+        steady = min(calm_seconds, now - self._changed_at)
+        usual = min(max(steady / 2, SLOW_SECONDS), _LONGEST_SHARE_SECONDS)
         if (seconds := now - self._asked_at) >= usual:
             self._asked_at = now
-            self._ratios = self._since(seconds if seconds < usual + SLOW_SECONDS else 1.0, pids, busy)
+            window = seconds if seconds < usual + SLOW_SECONDS else 1.0
+            self._ratios = self._since(max(window, min(steady, _LONGEST_SHARE_SECONDS)), pids, busy)
         return self._ratios
 
     def _since(self, seconds: float, pids: Collection[int], busy: float | None) -> dict[int, float]:

@@ -10,6 +10,7 @@ from rich.console import Console
 
 from jetgauge.diagnosis.doctor.missing import gpu_remarks
 from jetgauge.model.gauges import Gauge, gauges_of, scale_above
+from jetgauge.model.quantities import HOTTEST
 from jetgauge.model.reading import Reading
 from jetgauge.support.text import joined, say
 from jetgauge.support.units import CELSIUS, MEGAHERTZ, PERCENT, RPM, WATTS
@@ -43,7 +44,11 @@ class BoardView:
             each.label: each.full_scale or scale_above(self._charts[each.label].highest)
             for each in self._gauges
         }
-        levels = {label: value / self._scales[label] for label, value in values.items() if value is not None}
+        levels = {
+            each.label: each.value / self._scales[each.label]
+            for each in self._gauges
+            if each.value is not None and each.key != HOTTEST.key  # heat counts only once it is a limit
+        }
         shows_limits = any(each.limits for each in self._judgements.values())
         if not self._recent.earlier:
             self._judgements, self._renewal = {}, Renewal(self._interval)
@@ -85,7 +90,9 @@ class BoardView:
         self._judgements = self._judge()
         title = plain(joined(self._reading.platform, _about(self._reading)), "bold")
         gauges = [
-            line_of(self._bar_line(gauge, 42, drawing.is_ascii(console)), plain(f"  {joined(*gauge.details)}"))
+            line_of(
+                self._bar_line(gauge, 42, drawing.is_ascii(console)), plain(f"  {joined(*gauge.details)}")
+            )
             for gauge in self._gauges
         ]
         verdict = [line for text in self._verdict() for line in wrapped(text, console.width, console)]

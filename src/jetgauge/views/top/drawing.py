@@ -149,7 +149,9 @@ class Chart:
 
     def _levels_of(self, values: Iterable[float | None]) -> bytes:
         scale, steps = self._scale, self._tallest - 1
-        return bytes(0 if each is None else 1 + round(min(max(each / scale, 0), 1) * steps) for each in values)
+        return bytes(
+            0 if each is None else 1 + round(min(max(each / scale, 0), 1) * steps) for each in values
+        )
 
 
 @lru_cache(maxsize=None)
