@@ -8,7 +8,7 @@ from typing import Any, Callable, Collection, NamedTuple
 
 import pynvml
 
-from jetgauge.model.reading import Clock, Fan, Gpu, Process, Reading, Temperature, pci_address
+from jetgauge.model.reading import IDLE_BELOW, Clock, Fan, Gpu, Process, Reading, Temperature, pci_address
 from jetgauge.sources.nvml.energy import EnergyCounter
 from jetgauge.sources.source import REDISCOVER_SECONDS, SLOW_SECONDS, Energy
 from jetgauge.sources.tree import Tree
@@ -176,9 +176,11 @@ class Device:
             return None
 
     def _calm_seconds(self, busy: int, memory: int) -> float:
-        """For how long both percentages have stood about still."""
+        """For how long both percentages have stood about still, with no work begun or ended."""
         now = time.monotonic()
-        if max(abs(busy - self._standing[0]), abs(memory - self._standing[1])) > 100 * _MOVED_BY:
+        was_busy, was_memory = self._standing
+        has_moved = max(abs(busy - was_busy), abs(memory - was_memory)) / 100 > _MOVED_BY
+        if has_moved or (busy / 100 < IDLE_BELOW) != (was_busy / 100 < IDLE_BELOW):
             self._standing, self._moved_at = (busy, memory), now
         return now - self._moved_at
 

@@ -10,7 +10,7 @@ from rich.console import Console
 
 from jetgauge.diagnosis.doctor.missing import gpu_remarks
 from jetgauge.model.gauges import Gauge, gauges_of, scale_above
-from jetgauge.model.quantities import HOTTEST
+from jetgauge.model.quantities import CPU_UTILIZATION, HOTTEST
 from jetgauge.model.reading import Reading
 from jetgauge.support.text import joined, say
 from jetgauge.support.units import CELSIUS, MEGAHERTZ, PERCENT, RPM, WATTS
@@ -20,6 +20,7 @@ from jetgauge.views.top.processes import Owners, ProcessList, lacks
 from jetgauge.views.top.recent import Judgement, Recent
 from jetgauge.views.top.renewal import Renewal
 
+_NO_EVIDENCE = {HOTTEST.key, CPU_UTILIZATION.key}  # a verdict goes by heat's limit, and by the busiest core
 _SPACIOUS_FROM_LINES = 38
 _LABEL_WIDTH, _VALUE_WIDTH = 11, 9
 
@@ -47,7 +48,7 @@ class BoardView:
         levels = {
             each.label: each.value / self._scales[each.label]
             for each in self._gauges
-            if each.value is not None and each.key != HOTTEST.key  # heat counts only once it is a limit
+            if each.value is not None and each.key not in _NO_EVIDENCE
         }
         shows_limits = any(each.limits for each in self._judgements.values())
         if not self._recent.earlier:
