@@ -29,7 +29,9 @@ class Cpus(Subsystem):
                 top = tree.constant_number(f"{folder}/cpufreq/cpuinfo_max_freq", *_KILOHERTZ)
                 for sibling in (core, *(tree.constant(f"{folder}/cpufreq/related_cpus", str.split) or ())):
                     policies.setdefault(sibling, (f"{folder}/cpufreq", top))
-        self._policies = {core: policies[core] for core in folders}
+        # A virtual machine has no clock files, and looking for each core's would cost more than the rest.
+        has_clocks = any(top or tree.text(f"{each}/scaling_cur_freq") for each, top in policies.values())
+        self._policies = {core: policies[core] if has_clocks else ("", None) for core in folders}
 
     def read(self, reading: Reading) -> None:
         ticks = self._read_ticks()
@@ -69,6 +71,7 @@ class Cpus(Subsystem):
                 self.tree.number(f"{cpufreq}/scaling_max_freq", *_KILOHERTZ),
             )
             for cpufreq, _ in set(self._policies.values())
+            if cpufreq
         }
 
 
