@@ -223,7 +223,7 @@ def test_the_commands_read_the_board_and_write_only_results(engine, checkout, tr
 @pytest.mark.parametrize(("jetpack", "version"), [("6", "oldest"), ("6", "newest"), ("7.2", "newest")])
 def test_the_fleet_form_reads_the_board_through_its_mounts(engine, checkout, tree, jetpack, version):
     compose = on_board(engine, checkout, tree, version=version, JETPACK=jetpack)
-    compose("up", "--detach", "exporter")
+    compose("up", "--build", "--detach", "exporter")  # the engine may hold an image of older source
     assert compose("ps", "--all", "--services").stdout.split() == ["exporter"]
 
     wait_for_metric(compose, "gpu_utilization_ratio{gpu=0}", 0.75)

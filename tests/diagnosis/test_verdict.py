@@ -251,3 +251,9 @@ def test_work_that_fills_only_part_of_the_first_or_last_row_is_not_taken_for_wai
     assessment = judged(busy=busy, memory=0)
     assert str(assessment.verdict) == "gpu-bound"
     assert assessment.evidence["gpu_utilization_percent"] == pytest.approx(90)
+
+
+def test_power_that_is_known_only_at_work_has_no_mean_and_a_clock_of_0_is_no_cap():
+    found = judged(busy=[0] * 20 + [100] * 5, watts=[float("nan")] * 20 + [200] * 5, mhz=0, max_mhz=2200)
+    assert ("power_watts" in found.means, found.peaks["power_watts"], found.limits) == (False, 200, [])
+    assert judged(busy=100, watts=[float("nan"), 200] * 10).means["power_watts"] == 200

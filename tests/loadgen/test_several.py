@@ -17,13 +17,14 @@ import pytest
 from jetgauge.loadgen.gpu.cuda import Device
 from jetgauge.loadgen.jobs.hosts import Host, read_hosts
 from jetgauge.loadgen.profile import Order, load_profile, read_profile
-from jetgauge.loadgen.result import Failure, LoadAbortedError
+from jetgauge.loadgen.result import Failure, LoadAbortedError, LoadResult, PhaseResult
 from jetgauge.loadgen.runner import chosen_gpus
 from jetgauge.loadgen.safety import Guard, without_other_cards
 from jetgauge.model import quantities as q
 from jetgauge.model.reading import ASLEEP, Gpu, Reading, Temperature
-from jetgauge.runs.burn_in import Stage
+from jetgauge.runs.burn_in import Member, Stage
 from jetgauge.runs.job import GO, Status
+from jetgauge.runs.load import Loaded
 from jetgauge.runs.run import Run
 from jetgauge.runs.saved import open_beside
 from jetgauge.support.errors import JetgaugeError
@@ -262,3 +263,23 @@ def test_a_gpu_without_cuda_is_neither_loaded_nor_taken_for_the_loaded_one():
         guard.check(without_other_cards(reading, "2"), now)  # a sleeping card has no sensor to lose
     with pytest.raises(LoadAbortedError, match="No temperature"):
         [guard.check(without_other_cards(reading, "0"), now) for now in range(30, 60)]
+
+
+def test_wrong_results_before_a_hang_count_and_an_earlier_restart_is_told():
+    order = Order("burn", read_profile("burn")[1], None, None, False, "auto", "/", None)
+    restarted = LoadResult("burn", "", False, False, 0, [], [Failure("restarted", "At 70 s.")], [])
+    member = Member("a", None, order, is_board=True, earlier=Loaded(None, restarted))
+    member._take(msgspec.json.encode(Status(finished=[PhaseResult("burn", "burn", 1, errors=12)])))
+    member.failure = Failure("hung", "It made no progress.")
+    result = member.conclude(order.profile()).result
+    assert ([each.reason for each in result.failures], result.is_conclusive) == (
+        ["wrong-results", "hung"],
+        True,
+    )
+    assert result.notes == ["An earlier try ended restarted: At 70 s."]
+
+
+def test_the_report_names_a_card_that_failed_a_requirement(cards):
+    options = ["--gpu", "all", "--duration", 2, "--require", "seconds>1000", "--report", "cards.html"]
+    jetgauge("load", "light.toml", *options, env=cards("sound,sound"))
+    assert Path("cards.html").read_text("utf-8").count("FAILED (") == 2

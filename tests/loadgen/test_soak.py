@@ -148,3 +148,18 @@ def test_an_unknown_figure_is_refused_before_anything_runs(form):
     environment = {**os.environ, "DOCKER_HOST": "unix:///none"}
     done = jetgauge("load", "low", "--demo", "--require", "watts<5", *form.split(), env=environment)
     assert (done.returncode, "There is no figure 'watts'" in done.stderr, done.stdout) == (2, True, "")
+
+
+@pytest.mark.parametrize("lag_seconds", [600, 1200, 1800])
+def test_a_heat_sink_that_still_warms_slowly_has_not_settled(lag_seconds):
+    def with_a_heat_sink(celsius):
+        return celsius + 12 * (1 - np.exp(-np.clip(np.arange(len(celsius)) - 60, 0, None) / lag_seconds))
+
+    soak, _ = soaked(celsius_per_watt=1, lag_seconds=10, sensor=with_a_heat_sink)
+    assert (soak.steady_celsius, soak.highest_ambient_celsius) == (None, None)
+
+
+def test_a_board_that_never_throttles_does_so_later_than_any_time():
+    options = ["--require", "first_throttling_seconds>300", "--require", "end_celsius<90"]
+    done = jetgauge("load", "burn", "--demo", "--duration", 6, *options)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "Done.")

@@ -10,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from jetgauge.cli.main import main
+from jetgauge.diagnosis.outliers import stand_apart
 from jetgauge.loadgen.result import Failure
 from jetgauge.runs.run import Command
 from support.batches import Board, burn_in, healthy, save
@@ -238,3 +239,8 @@ def test_names_stay_text_and_a_serial_number_stays_off_the_page(add):
         pytest.approx(88, abs=0.6),
     )
     assert len(rows("b")) == 9
+
+
+def test_a_gross_fault_in_a_small_batch_of_one_load_stands_apart():
+    celsius = np.array([50.0, 55, 80])
+    assert stand_apart(celsius, celsius, in_degrees=True, same_work=True)[0].tolist() == [False, False, True]

@@ -4,10 +4,12 @@ import csv
 import json
 import re
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 
+from jetgauge import measure
 from jetgauge.diagnosis.rules import RULES
 from jetgauge.diagnosis.verdict import judge
 from jetgauge.model import quantities as q
@@ -18,7 +20,7 @@ from jetgauge.traces.recorder import trace_from_readings
 from support import nvml
 from support.boards import build, drm, put, read
 from support.boards.drm import AMD_ADDRESS, GIB, HWMON, IDLE_FILES, card_path, fdinfo, open_gpu
-from support.exporter import get, serving
+from support.exporter import get, page_state, serving
 from support.histories import export
 from support.processes import jetgauge, wait_for
 from support.prometheus import prometheus, query, scraping
@@ -216,3 +218,19 @@ def test_the_source_by_name_says_when_there_is_no_such_gpu(tmp_path):
     result = jetgauge("top", "--source", "drm", "--root", drm.machine(tmp_path, drm.bystander("ast", 0)))
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert "--source auto" in result.stderr
+
+
+def test_a_measurement_never_leaves_an_idle_card_alone_and_its_phases_have_energy(tmp_path):
+    idle = {card_path("device/gpu_busy_percent"): 0, card_path("device/power/control"): "auto"}
+    with measure(root=drm.machine(tmp_path, drm.radeon_rx(), idle)) as run, run.phase("loading"):
+        time.sleep(6)
+    assert (run.trace.gaps, run.trace.seconds) == ([], pytest.approx(run.seconds, abs=0.01))
+    assert run.phases["loading"].energy_joules / run.phases["loading"].seconds == pytest.approx(
+        187.5, rel=0.02
+    )
+
+
+def test_the_page_says_what_an_apus_power_is(tmp_path):
+    with serving("--root", drm.machine(tmp_path, drm.apu())) as exporter:
+        remarks = wait_for(lambda: page_state(f"{exporter.url}/gauges")["verdicts"])[0]["remarks"]
+    assert remarks == ["An APU's power includes its CPU."]

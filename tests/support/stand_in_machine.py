@@ -21,7 +21,7 @@ import numpy as np
 from jetgauge.loadgen import gpu, phase
 from jetgauge.loadgen.gpu.workload import Workload
 from jetgauge.sampling import sampler
-from jetgauge.sources.simulated.layout import changing_files, fixed_files, write_files
+from jetgauge.sources.simulated.layout import changing_files, fixed_files, mode_files, write_files
 from jetgauge.sources.simulated.model import OrinNano
 from support.emulated_gpu import EmulatedDevice
 
@@ -87,7 +87,10 @@ def install_board():
     serial = Path("/host/sys/firmware/devicetree/base/serial-number")
     characters[0] = serial.read_text().strip("\0\n").rpartition("-")[2] if serial.exists() else "sound"
     root, board, real = Path(tempfile.mkdtemp()), OrinNano(), sampler.choose_feeds
-    write_files(root, {path: each for path, each in fixed_files().items() if "/firmware/" not in path})
+    write_files(
+        root,
+        {path: each for path, each in {**fixed_files(), **mode_files()}.items() if "/firmware/" not in path},
+    )
     write_files(root, changing_files(board))
 
     def heat():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import resource
 import sys
@@ -17,14 +18,16 @@ from jetgauge.cli.wanted import Wanted
 from jetgauge.loadgen.channel import ProcessChannel
 from jetgauge.loadgen.profile import Order
 from jetgauge.loadgen.runner import chosen_gpus
-from jetgauge.runs.burn_in import BurnIn, Member, earlier_result
+from jetgauge.runs.burn_in import BurnIn, Member, earlier_try
 from jetgauge.runs.load import held_to
+from jetgauge.runs.many import Entry, Table, compare
 from jetgauge.runs.saved import Files
 from jetgauge.sampling.sampler import open_sampler
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.files import renamed
 from jetgauge.views import burn_in as view
 from jetgauge.views.burn_in import Outcome
+from jetgauge.views.many import TableView
 from jetgauge.views.saving import chosen_path, default_folder
 from jetgauge.views.text import wrote
 
@@ -38,10 +41,13 @@ def on_boards(order: Order, listing: Path, wanted: Wanted, timeout_seconds: floa
     folder = Path(wanted.output or default_folder(simulated=order.demo) / "burn-in").expanduser()
     paths = {host.name: folder / f"{host.name}.csv" for host in hosts}
     wanted.prepare(list(paths.values()))
+    earlier = {
+        name: loaded for name, path in paths.items() if resume and (loaded := earlier_try(path, order))
+    }
     outcomes = {
-        name: Outcome(held_to(wanted.requirements, loaded), path, is_earlier=True)
-        for name, path in paths.items()
-        if resume and (loaded := earlier_result(path, profile, demo=order.demo))
+        name: Outcome(held_to(wanted.requirements, loaded), paths[name], is_earlier=True)
+        for name, loaded in earlier.items()
+        if loaded.result.is_conclusive
     }
     if resume:
         tell(f"{len(outcomes)} of {len(hosts)} boards have a result in {folder} already.")
@@ -53,6 +59,7 @@ def on_boards(order: Order, listing: Path, wanted: Wanted, timeout_seconds: floa
             BoardChannel(host, profile.name, timeout_seconds, demo=order.demo),
             order,
             is_board=True,
+            earlier=earlier.get(host.name),
         )
         for host in hosts
         if host.name not in outcomes
@@ -124,7 +131,7 @@ def _direct(
         elif wanted.as_json:
             show_json(view.results(outcomes), indent=0)
         else:
-            show(view.render(outcomes, kind))
+            show(view.render(outcomes, kind, _compared(outcomes).outlier_lines()))
     _say_what_is_saved([each.file for each in outcomes.values() if each.file and not each.is_earlier])
     if kind == "board" and not all(each.loaded.result.is_conclusive for each in outcomes.values()):
         tell("With --resume, the same command loads only the boards that gave no result.")
@@ -132,19 +139,23 @@ def _direct(
     return 0 if all(each.loaded.result.ok for each in outcomes.values()) else 1
 
 
-def _write_report(outcomes: Mapping[str, Outcome], wanted: Wanted) -> None:
-    """Of more than two, it is the one that `analyze` gives."""
-    runs = [each.loaded.run for each in outcomes.values() if len(each.loaded.run.trace)]
-    if not wanted.report or len(runs) <= 2:
-        shared.write_report(wanted.writer, wanted.report, runs, wanted.columns)
-        return
-    from jetgauge.runs.many import Entry, Table, compare
-    from jetgauge.views.many import TableView
-
-    table = Table([Entry(each.file or Path(name), each.loaded.run) for name, each in outcomes.items()], [])
+def _compared(outcomes: Mapping[str, Outcome]) -> TableView:
+    """As `analyze` would show them, and with the requirements that they failed."""
+    runs = {
+        name: dataclasses.replace(each.loaded.run, load=each.loaded.result) for name, each in outcomes.items()
+    }
+    table = Table([Entry(outcomes[name].file or Path(name), run) for name, run in runs.items()], [])
     compare(table.entries)
-    wanted.writer.write(wanted.report, TableView(table).page())
-    tell(f"Wrote {wanted.report}")
+    return TableView(table)
+
+
+def _write_report(outcomes: Mapping[str, Outcome], wanted: Wanted) -> None:
+    if len(outcomes) == 1:
+        runs = [each.loaded.run for each in outcomes.values() if len(each.loaded.run.trace)]
+        shared.write_report(wanted.writer, wanted.report, runs, wanted.columns)
+    elif wanted.report and any(len(each.loaded.run.trace) for each in outcomes.values()):
+        wanted.writer.write(wanted.report, _compared(outcomes).page())
+        tell(f"Wrote {wanted.report}")
 
 
 def _say_what_is_saved(paths: Sequence[Path]) -> None:

@@ -110,6 +110,7 @@ def _inferred_heat(trace: Trace, working: Mask) -> Limit | None:
 def _held_rows(trace: Trace, working: Mask, below: float = HELD_DOWN_BELOW) -> Mask | None:
     """The rows in which a saturated GPU ran well below its ceiling, if that was the rule."""
     saturated = working & (trace[q.GPU_UTILIZATION] >= SATURATED_FROM)
+    saturated &= trace[q.GPU_FREQUENCY] != 0  # it was switched off just when it was read
     held: Mask = saturated & (trace[q.GPU_FREQUENCY] < below * trace[q.GPU_FREQUENCY_MAX])
     return held if _is_the_rule(trace, held, saturated) else None
 

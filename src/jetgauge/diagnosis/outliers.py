@@ -18,7 +18,9 @@ _UNLIKE_FROM, _SPREADS_IF_UNLIKE = 4.0, 4.0
 _MEDIAN_TO_DEVIATION = 1.4826
 
 
-def stand_apart(values: Values, peers: Values, *, in_degrees: bool) -> tuple[Mask, float]:
+def stand_apart(
+    values: Values, peers: Values, *, in_degrees: bool, same_work: bool = False
+) -> tuple[Mask, float]:
     """Mark the values that are far from the peers' median, and give that. Peers may be among the values."""
     median = float(np.median(peers))
     if len(peers) < FEWEST_PEERS or not (in_degrees or median > 0):
@@ -26,6 +28,6 @@ def stand_apart(values: Values, peers: Values, *, in_degrees: bool) -> tuple[Mas
     unit = 1.0 if in_degrees else median / 100
     spread = _MEDIAN_TO_DEVIATION * float(np.median(np.abs(peers - median))) / unit
     limit = min(max(_SPREADS * spread, NEVER_WITHIN), ALWAYS_BEYOND)
-    if spread > _UNLIKE_FROM:
+    if spread > _UNLIKE_FROM and not same_work:
         limit = _SPREADS_IF_UNLIKE * spread
     return np.abs(values - median) / unit > limit, median

@@ -24,12 +24,16 @@ _BACKGROUND_BELOW = 0.25  # GPU utilization while a program loads its data, or a
 # Low power modes switch off up to half of the GPU, so a load at its limit can be far from the rated one.
 _NEAR_A_PEAK = 0.35
 _CLEAR_LEAD = 3.0
+_UNLIKE_FROM = 0.05  # of the time busy
 _UNDETERMINED = VERDICTS.index(Verdict.UNDETERMINED)
 
 
 def judge(trace: Trace) -> Assessment:
     """Idle time, and light work beside the real job, do not count towards the verdict."""
     means = displayed({quantity: trace.mean(trace[quantity]) for quantity in q.SUMMARIZED})
+    busy, has_power = trace[q.GPU_UTILIZATION], np.isfinite(trace[q.POWER])
+    if has_power.any() and abs((trace.mean(busy, has_power) or 0) - (trace.mean(busy) or 0)) > _UNLIKE_FROM:
+        means.pop(q.POWER.key, None)  # it is of the busier rows alone, as where a card slept
     assessment = Assessment(
         platform=trace.subject.platform,
         gpu_name=trace.subject.gpu_name,

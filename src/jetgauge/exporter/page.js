@@ -190,12 +190,12 @@ class Verdict {
     this.showNow(verdict);
   }
 
-  showNow({verdict = "", meaning = "", reason = "", seconds: judged = 0, limits = [], limit_ids = []} = {}) {
+  showNow({verdict = "", meaning = "", reason = "", seconds: judged = 0, limits = [], limit_ids = [], remarks = []} = {}) {
     const part = selector => find(selector, this.node);
     this.node.dataset.verdict = this.verdict = verdict;
     write(part(".word"), verdict || UNKNOWN);
     write(part(".meaning"), meaning);
-    write(part(".reason"), reason + say(" That covers the last ", Math.round(judged) || "", " s."));
+    write(part(".reason"), joined([reason + say(" That covers the last ", Math.round(judged) || "", " s."), ...remarks], " "));
     writeEach(part(".limits"), "li", limits.length ? limits : judged ? ["No limit of heat, power or clocks was seen."] : []);
     for (const item of part(".limits").children) item.className = limits.length ? "hit" : "";
     part(".downloads").hidden = !reason;

@@ -105,7 +105,8 @@ class LoadResult(msgspec.Struct):
     @property
     def is_conclusive(self) -> bool:
         """Whether it ran until it had passed or failed."""
-        return not any(failure.reason in _NO_RESULT for failure in self.failures)
+        reasons = {failure.reason for failure in self.failures}
+        return WRONG_RESULTS in reasons or reasons.isdisjoint(_NO_RESULT)
 
     @property
     def interrupted(self) -> bool:

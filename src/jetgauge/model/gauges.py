@@ -119,6 +119,18 @@ def may_lack_root(reading: Reading) -> bool:
     return reading.is_jetson and is_whole and not is_thor(reading.board) and not has_debugfs
 
 
+def why_no_process(reading: Reading) -> str:
+    """What keeps an empty list from meaning that the GPU has no user, if anything does."""
+    gpus = reading.gpus.values()
+    if not reading.sources or not all(source.up for source in reading.sources.values()):
+        return "They are unknown while a source gives no data."
+    if gpus and all(gpu.rest for gpu in gpus):
+        return "They are not read while the GPU rests."
+    if any(gpu.driver for gpu in gpus):
+        return "Those of other users show only to root."
+    return "Most Jetsons show them only to root." if may_lack_root(reading) else ""
+
+
 class PageState(msgspec.Struct):
     """What the live page shows of one instant."""
 

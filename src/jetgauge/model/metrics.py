@@ -108,7 +108,7 @@ def _card_info(reading: Reading) -> Iterable[Sample]:
 
 
 def _asleep(reading: Reading) -> Iterable[Sample]:
-    return [((index,), gpu.rest == ASLEEP) for index, gpu in reading.gpus.items() if gpu.driver]
+    return [((index,), gpu.rest == ASLEEP) for index, gpu in reading.gpus.items() if gpu.driver or gpu.rest]
 
 
 def _power_mode_info(reading: Reading) -> Iterable[Sample]:

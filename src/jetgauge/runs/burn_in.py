@@ -14,11 +14,14 @@ import msgspec
 import numpy as np
 
 from jetgauge.loadgen.channel import Channel
+from jetgauge.loadgen.phase import judge_phase
 from jetgauge.loadgen.profile import Order, Profile
 from jetgauge.loadgen.result import (
+    HUNG,
     INTERRUPTED,
     KILLED,
     NOT_READY,
+    RESTARTED,
     Failure,
     LoadAbortedError,
     LoadResult,
@@ -52,7 +55,16 @@ class Stage(enum.Enum):
 class Member:
     """A board or a card. Other threads may read its public attributes."""
 
-    def __init__(self, name: str, channel: Channel, order: Order, *, is_board: bool) -> None:
+    def __init__(
+        self, name: str, channel: Channel, order: Order, *, is_board: bool, earlier: Loaded | None = None
+    ) -> None:
+        """A board that restarted or hung in an `earlier` try is not cleared of that by another."""
+        failures = earlier.result.failures if earlier else []
+        self._faults = [
+            f"An earlier try ended {each.reason}: {each.detail}"
+            for each in failures
+            if each.reason in (RESTARTED, HUNG)
+        ]
         self.name, self.channel, self._order, self._is_board = name, channel, order, is_board
         self.stage, self.status, self.has_begun = Stage.CHECKING, Status(), False
         self.failure: Failure | None = None
@@ -151,12 +163,16 @@ class Member:
             if self.has_begun:
                 when = f"It was last heard of at {self.status.seconds:.0f} of {profile.seconds:g} s."
                 failure = Failure(failure.reason, f"{failure.detail} {when}", failure.fix)
+            ended = zip(profile.schedule, self._phases)
+            wrong = [each for phases in ended for each in judge_phase(*phases, completed=False)]
             run.load = LoadResult(
                 profile.name, subject.platform, subject.simulated, False, run.trace.started_at, self._phases,
-                [failure], [], profile.sha256, first_throttling(self._phases),
+                [*wrong, failure], [], profile.sha256, first_throttling(self._phases),
             )  # fmt: skip
         elif run.load.interrupted and not self._was_stopped:
             run.load.failures[-1].fix = "That did not come from here: suspect a shutdown, or `docker stop`."
+        run.load.notes += self._faults
+        run.trace.notes += self._faults
         return Loaded(run, run.load)
 
     def _pieces(self) -> Iterator[Trace]:
@@ -223,16 +239,16 @@ class BurnIn:
             stopped_seconds += _POLL_SECONDS / 4 * self._stop.is_set()
 
 
-def earlier_result(csv: Path, profile: Profile, *, demo: bool) -> Loaded | None:
-    """The run that is saved there, if it is of this very load and came to a result."""
+def earlier_try(csv: Path, order: Order) -> Loaded | None:
+    """The run that is saved there, if it is of this very load."""
     with suppress(JetgaugeError):
         run = saved.open_beside(csv) if csv.is_file() else None
-        load = run.load if run else None
-        if (
-            run
-            and load
-            and load.is_conclusive
-            and (load.profile_sha256, load.simulated) == (profile.sha256, demo)
-        ):
-            return Loaded(run, load)
+        if run and (load := run.load):
+            ambient = load.soak.ambient_celsius if load.soak else order.ambient_celsius
+            if (load.profile_sha256, load.simulated, ambient) == (
+                order.profile().sha256,
+                order.demo,
+                order.ambient_celsius,
+            ):
+                return Loaded(run, load)
     return None

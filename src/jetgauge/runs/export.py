@@ -11,7 +11,7 @@ from typing import Callable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from jetgauge.model.trace import Trace, is_outage, row_spacing
+from jetgauge.model.trace import Event, Trace, is_outage, row_spacing
 from jetgauge.runs.run import Run
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import printable
@@ -28,6 +28,7 @@ from jetgauge.traces.prometheus.targets import Choice, Target
 
 LONGEST_WAIT_SECONDS = 120.0  # for a load that is still running
 _WEEK_SECONDS = 7 * 86400  # a board that was scraped this near to a range is expected in it
+_SILENT_FROM_SECONDS = 60.0
 _FEW_ROWS = 10
 _MOST_DATED = 5  # boards in a message whose first and last samples are looked up
 
@@ -87,6 +88,7 @@ class Export:
             if name != "gpu"
         )
         trace.notes += _range_notes(trace, start, end, request.step)
+        trace.events += _last_gap(trace, end)
         if part.load and part.load.running:
             name = f"the {part.load.profile} load" if part.load.profile else "the load"
             trace.notes.append(f"This is only the beginning of {name}, which is still running.")
@@ -232,6 +234,22 @@ def _file_tags(distinctions: Sequence[Mapping[str, str]]) -> list[str]:
             tag = f"{plain}-{hashlib.sha256((tag + words).encode()).hexdigest()[:6]}"
         tags.append(tag)
     return tags
+
+
+def _last_gap(trace: Trace, end: float) -> list[Event]:
+    """For a board that fell silent, and stayed so."""
+    last = float(trace.ends[-1])
+    missing = end - (trace.started_at or end) - last
+    if missing < max(_SILENT_FROM_SECONDS, 3 * (trace.step_seconds or 0)):
+        return []
+    return [
+        Event(
+            "gap",
+            "The samples stop, for the rest of the time.",
+            round(last, 1),
+            lasted_seconds=round(missing, 1),
+        )
+    ]
 
 
 def _range_notes(trace: Trace, start: float, end: float, step: float | None) -> list[str]:

@@ -15,7 +15,7 @@ from jetgauge.support.text import natural_order
 MOST_FILES, _MOST_LOOKED_AT = 2_000, 50_000
 TABLE_BEGINS = "file,gpu,run_number,"  # the table of runs, where it was written as a CSV
 # A workbook or an archive is no log, but whoever handed it in should get a row that says so.
-_LOGS = (".csv", ".tsv", ".log", ".gz", ".xlsx", ".ods", ".zip")
+_LOGS = (".csv", ".tsv", ".log", ".gz", ".xlsx", ".xls", ".numbers", ".ods", ".zip")
 _MOVED_ASIDE = re.compile(r"(.+)\.\d{8}-\d{6}(?:-\d+)?(\.\w+)")
 
 EARLIER, NO_LOG = "moved aside", "not a run or a log"

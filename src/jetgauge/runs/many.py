@@ -192,7 +192,7 @@ def _grouped(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> list
 def _work(entry: Entry) -> Hashable:
     run = entry.run
     if run.load:
-        return "load", run.load.profile
+        return "load", run.load.profile, run.load.profile_sha256
     if run.command:
         return "command", *run.command.words
     return run.verdict is Verdict.IDLE
@@ -235,7 +235,9 @@ def _find_outliers(entries: list[Entry]) -> None:
             and (entry.is_whole or figure == TEMPERATURE or _phase_seconds(entry, figure) >= least > 0)
         ]
         values, standard = (np.array([entry.figures[figure] for entry in each]) for each in (judged, peers))
-        marks, middle = stand_apart(values, standard, in_degrees=figure == TEMPERATURE)
+        marks, middle = stand_apart(
+            values, standard, in_degrees=figure == TEMPERATURE, same_work=bool(whole[0].run.load)
+        )
         for entry, value, is_marked in zip(judged, values.tolist(), marks):
             if is_marked and (entry.is_whole or figure != TEMPERATURE or value > middle):
                 entry.outliers.append(Outlier(figure, value, middle, len(peers)))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import difflib
+import math
 import operator
 import re
 from typing import Any, Callable, Collection, Iterable, Mapping, NamedTuple
 
 from jetgauge.diagnosis.assessment import Verdict
+from jetgauge.loadgen.result import LoadResult
 from jetgauge.model import quantities as q
 from jetgauge.runs.run import Run
 from jetgauge.support.errors import JetgaugeError
@@ -25,9 +27,9 @@ _FORM = re.compile(rf"\s*([^<>!=]+?)\s*({'|'.join(_SIGNS)})\s*(\S+)\s*")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?", re.ASCII | re.IGNORECASE)
 _OF_COUNTS = ("counts", "per_second", "joules_per")
 _OF_A_LOAD = ("operations_per_second", "bytes_per_second", "operations_per_joule", "bytes_per_joule")
-_OF_A_SOAK = (
-    "rate_lost_percent", "steady_celsius", "end_celsius", "margin_celsius", "celsius_per_watt",
-    "highest_ambient_celsius",
+OF_A_SOAK = (
+    "first_throttling_seconds", "rate_lost_percent", "steady_celsius", "end_celsius", "margin_celsius",
+    "celsius_per_watt", "highest_ambient_celsius",
 )  # fmt: skip
 _OF_ANY_RUN: dict[str, Callable[[Run], float | str | None]] = {
     "seconds": lambda run: run.seconds,
@@ -39,14 +41,13 @@ _OF_ANY_RUN: dict[str, Callable[[Run], float | str | None]] = {
     "gpu_utilization_mean": lambda run: run.assessment.gpu_utilization_mean,
     "gpu_frequency_percent_mean": lambda run: run.trace.mean(run.trace.frequency_percent()),
     "exit_status": lambda run: run.exit_status,
-    "first_throttling_seconds": lambda run: run.load.first_throttling_seconds if run.load else None,
     "limits": lambda run: len(run.assessment.limits) if len(run.trace) else None,
     "verdict": lambda run: None if run.verdict is Verdict.UNDETERMINED else str(run.verdict),
 }
 _KEYS = [
     *_OF_ANY_RUN,
     *_OF_A_LOAD,
-    *_OF_A_SOAK,
+    *OF_A_SOAK,
     *(f"{group}{each.key}" for group in ("", "means.", "peaks.") for each in q.SUMMARIZED),
 ]
 
@@ -84,10 +85,24 @@ def figures(run: Run) -> dict[str, float | str | None]:
     return {
         **{key: figure(run) for key, figure in _OF_ANY_RUN.items()},
         **{key: getattr(run.load_phase or (load and load.soak_phase), key, None) for key in _OF_A_LOAD},
-        **{key: getattr(load and load.soak, key, None) for key in _OF_A_SOAK},
+        **(soak_figures(load) if load else {}),
+        **({"first_throttling_seconds": math.inf} if load and _never_throttled(load) else {}),
         **assessment.means,
         **{f"{group}.{key}": value for group, values in groups.items() for key, value in values.items()},
     }
+
+
+def soak_figures(load: LoadResult) -> dict[str, float | None]:
+    return {key: getattr(load if hasattr(load, key) else load.soak, key, None) for key in OF_A_SOAK}
+
+
+def _never_throttled(load: LoadResult) -> bool:
+    """Through a whole load, on a board that would have told."""
+    return (
+        load.ok
+        and not load.throttled_after_seconds
+        and any(each.throttling is not None for each in load.phases)
+    )
 
 
 def _parse(text: str, keys: list[str], *, any_count: bool) -> Requirement:

@@ -10,7 +10,8 @@ from jetgauge.model import quantities as q
 from jetgauge.model.trace import Mask, Trace
 
 _LEAST_SECONDS = 30.0  # of the last third, to tell a trend from a sensor's steps
-_SETTLED_PER_MINUTE, _SETTLED_WITHIN = 0.5, 2.0  # degrees; the second counts in a soak of many minutes
+_SETTLED_PER_MINUTE, _SETTLED_WITHIN = 0.5, 2.0  # degrees
+_LONGEST_LAG_SECONDS = 1800.0  # of a large heat sink
 _KNOWN_FOR = 0.8  # of that third
 
 
@@ -31,7 +32,8 @@ def soak_of(
         soak.rate_lost_percent = round(100 * phase.rate_lost_ratio, 1) + 0.0
     end, seconds = phase.end_seconds - offset_seconds, phase.seconds / 3
     rows: Mask = trace.overlaps(end - seconds, end) >= 0.9 * trace.lengths
-    _add_temperatures(soak, trace, rows, seconds)
+    earlier: Mask = trace.overlaps(end - 2 * seconds, end - seconds) >= 0.9 * trace.lengths
+    _add_temperatures(soak, trace, rows, earlier, seconds)
     if ambient_celsius is not None and soak.steady_celsius and soak.steady_celsius > ambient_celsius:
         if watts := trace.mean(trace[q.POWER], rows):
             soak.celsius_per_watt = float(f"{(soak.steady_celsius - ambient_celsius) / watts:.3g}")
@@ -42,7 +44,8 @@ def soak_of(
     return soak
 
 
-def _add_temperatures(soak: Soak, trace: Trace, rows: Mask, seconds: float) -> None:
+def _add_temperatures(soak: Soak, trace: Trace, rows: Mask, earlier: Mask, seconds: float) -> None:
+    """`rows` are those of the last third, and `earlier` those of the one before."""
     headroom = trace[q.THERMAL_HEADROOM][rows]
     if np.isfinite(headroom).any():
         soak.margin_celsius = round(float(np.nanmin(headroom)), 1)
@@ -56,5 +59,13 @@ def _add_temperatures(soak: Soak, trace: Trace, rows: Mask, seconds: float) -> N
         return
     per_second = float(np.polyfit(trace.times[known], celsius[known], 1)[0])
     soak.celsius_per_minute = round(60 * per_second, 2) + 0.0
-    if abs(60 * per_second) <= _SETTLED_PER_MINUTE and abs(seconds * per_second) <= _SETTLED_WITHIN:
+    # A temperature has its trend times its time constant still to go. That shows in how the trend dies down.
+    before = earlier & np.isfinite(celsius)
+    slowing = (
+        np.polyfit(trace.times[before], celsius[before], 1)[0] / per_second
+        if before.sum() > 2 and per_second
+        else 0
+    )
+    lag = min(seconds / np.log(slowing), _LONGEST_LAG_SECONDS) if slowing > 1 else _LONGEST_LAG_SECONDS
+    if abs(60 * per_second) <= _SETTLED_PER_MINUTE and abs(max(lag, seconds) * per_second) <= _SETTLED_WITHIN:
         soak.steady_celsius = round(trace.mean(celsius, known) or 0, 1)

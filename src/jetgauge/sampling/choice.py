@@ -66,7 +66,7 @@ def choose_feeds(
     if name == "auto":
         return _every_source(root, use_exporter=use_exporter, energy=energy, sparing=sparing)
     if name in ("kernel", "drm"):
-        return [Feed(name, KernelSource(root) if name == "kernel" else _drm(root, None))]
+        return [Feed(name, KernelSource(root) if name == "kernel" else _drm(root, None, energy))]
     if not root.is_dir():
         raise JetgaugeError(f"A capture such as {root} holds kernel files only. Leave out --source {name}.")
     return [Feed(name, _jtop(root, interval_seconds) if name == "jtop" else _nvml(root, energy, sparing))]
@@ -92,7 +92,7 @@ def _every_source(root: Path, *, use_exporter: bool, energy: Energy, sparing: bo
     if root.is_dir() and (not soc or soc >= THOR):  # on earlier Jetsons NVML reports success, with zeros
         feeds.append(nvml := Feed("nvml", _Only(_nvml(root, energy, sparing), is_this_gpu), optional=True))
     if not soc:
-        feeds.append(Feed("drm", _drm(root, nvml), optional=True))
+        feeds.append(Feed("drm", _drm(root, nvml, energy), optional=True))
     # A client wakes the service, which then starts programs and takes a lock of CUDA's every second.
     # A container has its socket only if that was asked for.
     if root.is_dir() and (not reads_all_that_jtop_does or os.environ.get("JETGAUGE_IN_CONTAINER")):
@@ -150,7 +150,7 @@ def _has_cards(tree: Tree) -> bool:
     return bool(find_cards(tree))
 
 
-def _drm(root: Path, nvml: Feed | None) -> Source:
+def _drm(root: Path, nvml: Feed | None, energy: Energy) -> Source:
     """Its GPUs are numbered after the highest index that NVML has ever given."""
     from jetgauge.sources.drm import DrmSource
 
@@ -163,7 +163,7 @@ def _drm(root: Path, nvml: Feed | None) -> Source:
             first = max([first, *(int(index) + 1 for index in (reading.gpus if reading else ()))])
         return first
 
-    return DrmSource(root, first_index)
+    return DrmSource(root, first_index, lets_sleep=energy is not Energy.TIMED)  # a measurement has no gaps
 
 
 def _remote(address: str) -> RemoteSource:

@@ -42,7 +42,7 @@ def result_word(result: LoadResult) -> str:
     return f"{word}, throttled" if result.throttled_after_seconds else word
 
 
-def render(outcomes: Mapping[str, Outcome], kind: str) -> str:
+def render(outcomes: Mapping[str, Outcome], kind: str, outliers: Sequence[tuple[str, str]]) -> str:
     """`kind` is what they are: board or GPU."""
     results = {name: outcome.loaded.result for name, outcome in outcomes.items()}
     heading = [kind[0].upper() + kind[1:], "Result", "Time", "Rate", "Rate lost", "Power", "Peak", "Steady"]
@@ -53,6 +53,7 @@ def render(outcomes: Mapping[str, Outcome], kind: str) -> str:
         for name, result in results.items()
         for remark in [*map(str, result.failures), *_throttled(result)]
     ]
+    remarks += [f"{label}: {text}" for label, text in outliers]
     # What every one says is said once.
     notes = Counter(note for result in results.values() for note in result.notes)
     loaded = sum(bool(result.notes) or result.is_conclusive for result in results.values())

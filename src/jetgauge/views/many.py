@@ -16,6 +16,7 @@ from jetgauge.model.trace import Subject
 from jetgauge.runs import many
 from jetgauge.runs.folder import TABLE_BEGINS
 from jetgauge.runs.many import CLOCK, POWER, TEMPERATURE, Entry, Figure, Outlier, Table, Unreadable
+from jetgauge.runs.requirements import OF_A_SOAK, soak_figures
 from jetgauge.support.text import joined, printable, readable, say
 from jetgauge.support.units import CELSIUS, MEGAHERTZ, PERCENT, SECONDS, WATTS, scaled
 from jetgauge.views import text
@@ -50,7 +51,10 @@ class TableView:
     def __init__(self, table: Table) -> None:
         self._table, self._entries = table, table.entries
         self._measured = [each for each in self._entries if len(each.run.trace)]  # not those never reached
-        self._names = _names(table.rows)
+        paths = [*(row.file for row in table.rows), *(each.path for each in table.left_out)]
+        folders = [Path(os.path.abspath(path)).parent for path in paths]  # noqa: PTH100 - links keep their names
+        self._shared = os.path.commonpath(folders) if folders else ""
+        self._names = _names(table.rows, self._relative)
         counts = Counter(figure for entry in self._entries for figure in entry.figures if figure.unit)
         self._rates = [figure for figure, _ in counts.most_common()]
 
@@ -72,7 +76,7 @@ class TableView:
 
     def csv(self) -> bytes:
         facts = ("host", "serial", "platform", "power_mode", "verdict")
-        numbers = ("seconds", "energy_joules", "gpu_utilization_mean")
+        numbers = ("seconds", "energy_joules", "gpu_utilization_mean", *OF_A_SOAK)
         figures = {CLOCK: "working_clock_mhz", POWER: "working_watts", TEMPERATURE: "peak_celsius"}
         figures.update({each: each.key + say(" (", each.phase, ")") for each in self._rates})
         header = [*facts, *numbers, *figures.values(), "flags", "outliers", "problem"]
@@ -120,6 +124,17 @@ class TableView:
     def name(self, row: Entry | Unreadable) -> str:
         return self._names[row]
 
+    def outlier_lines(self) -> Lines:
+        return [
+            ("Outlier", f"{self._names[each]}: {'; '.join(map(_outlier_text, each.outliers))}.")
+            for each in self._entries
+            if each.outliers
+        ]
+
+    def _relative(self, path: Path) -> str:
+        """Without the folder that all share."""
+        return readable(os.path.relpath(path, self._shared))
+
     def _heading(self) -> str:
         runs, unreadable = len(self._entries), len(self._table.rows) - len(self._entries)
         return (
@@ -165,11 +180,7 @@ class TableView:
         lines = [
             ("Failed", f"{names[each]}: {_problem(each)}") for each in entries if many.FAILED in each.flags
         ]
-        lines += [
-            ("Outlier", f"{names[each]}: {'; '.join(map(_outlier_text, each.outliers))}.")
-            for each in entries
-            if each.outliers
-        ]
+        lines += self.outlier_lines()
         lines += [
             ("Flaw", f"{names[each]} {each.run.flaw}.") for each in entries if many.FLAWED in each.flags
         ]
@@ -203,8 +214,8 @@ class TableView:
                 f"The table has {_MOST_RATES} of {len(self._rates)} rates. --output FILE.csv has all."
             )
         for why in dict.fromkeys(each.left_out for each in self._table.left_out):
-            files = [readable(each.path.name) for each in self._table.left_out if each.left_out == why]
-            notes.append(f"Left out as {why}: {_some(list(dict.fromkeys(files)), 5)}.")
+            files = [self._relative(each.path) for each in self._table.left_out if each.left_out == why]
+            notes.append(f"Left out as {why}: {_some(files, _MOST_NAMED)}.")
         return [("Note", note) for note in notes]
 
     def _listed(self, rows: Sequence[Entry | Unreadable]) -> str:
@@ -244,21 +255,20 @@ def _what(entries: Sequence[Entry]) -> str:
     return joined(platform, say("power mode ", mode), say("running ", work) or idle) if entries else ""
 
 
-def _names(rows: Sequence[Entry | Unreadable]) -> dict[Entry | Unreadable, str]:
-    """Each path without the folder that all share."""
-    paths = [Path(os.path.abspath(row.file)) for row in rows]  # noqa: PTH100 - links keep their names
-    shared = os.path.commonpath([path.parent for path in paths]) if paths else ""
+def _names(
+    rows: Sequence[Entry | Unreadable], name_of: Callable[[Path], str]
+) -> dict[Entry | Unreadable, str]:
     subjects: dict[Path, list[Subject]] = {}
     for row in rows:
         subjects.setdefault(row.file, []).extend([row.run.trace.subject] if isinstance(row, Entry) else [])
     names = {}
-    for row, path in zip(rows, paths):
+    for row in rows:
         gpu = number = None
         if isinstance(row, Entry) and len(subjects[row.file]) > 1:
             subject = row.run.trace.subject
             gpu = say("GPU ", subject.gpu) if len({each.gpu for each in subjects[row.file]}) > 1 else None
             number = f"run {subject.run_number}" if subject.run_number else None
-        names[row] = readable(path.relative_to(shared)) + say(" (", joined(gpu, number), ")")
+        names[row] = name_of(row.file) + say(" (", joined(gpu, number), ")")
     return names
 
 
@@ -326,6 +336,7 @@ def _results(row: Entry | Unreadable) -> dict[str, Any]:
         }
     return {
         **results(row.run),
+        **(soak_figures(row.run.load) if row.run.load else {}),
         "flags": row.flags,
         "failures": msgspec.to_builtins(row.run.load.failures) if row.run.load else [],
         "identical_to": [readable(each.file) for each in row.twins if each is not row],

@@ -13,12 +13,13 @@ from typing import Any, Iterable, NamedTuple, Sequence
 import msgspec
 
 from jetgauge.diagnosis.assessment import Cause, Verdict
+from jetgauge.diagnosis.doctor.missing import gpu_remarks
 from jetgauge.diagnosis.verdict import judge
 from jetgauge.exporter.analyst import answer_the_exporter
 from jetgauge.exporter.history import KEPT_SECONDS
 from jetgauge.http.server import Response
 from jetgauge.model import quantities as q
-from jetgauge.model.gauges import Gauge, PageState, may_lack_root, page_state
+from jetgauge.model.gauges import Gauge, PageState, page_state, why_no_process
 from jetgauge.model.reading import Process, Reading
 from jetgauge.model.trace import Trace
 from jetgauge.support.times import show_run_time
@@ -146,6 +147,7 @@ class Page:
             **now._asdict(),
             "meaning": _MEANINGS[Verdict(now.verdict)] if now.verdict else "",
             "blamed": _BLAMED.get(now.verdict) or _BLAMED.get(now.cause or "", []),
+            "remarks": gpu_remarks(known.gpus[index]),
             "phases": self._phases(index),
         }
 
@@ -160,6 +162,7 @@ class Page:
                 "reason": phase.reason,
             }
             for phase in judge(trace).phases
+            if q.GPU_UTILIZATION.key in phase.evidence
         ]
 
     def _chart(self, known: Gauge, first: int) -> dict[str, Any]:
@@ -239,13 +242,7 @@ def _processes_note(reading: Reading, processes: list[Process] | None) -> str:
         has_cpu = any(each.cpu_utilization_ratio is not None for each in processes)
         notes = ["A Jetson does not tell each one's share of the GPU."] * lacks_share
         return " ".join(notes + ["For the CPU, 100% is one core."] * has_cpu)
-    if not reading.sources or not all(source.up for source in reading.sources.values()):
-        return "Unknown while a source gives no data."
-    if any(gpu.driver for gpu in reading.gpus.values()):
-        return "None is listed. Those of other users show only to root."
-    return (
-        "Not reported. Most Jetsons show them only to root." if may_lack_root(reading) else "None is listed."
-    )
+    return f"None is listed. {why_no_process(reading)}".rstrip()
 
 
 def main() -> None:

@@ -138,7 +138,7 @@ def timed_events(run: Run) -> Lines:
 def energy_line(run: Run) -> tuple[str, str]:
     joules = run.energy_joules
     if joules is None:
-        partly = q.POWER.key in run.assessment.means
+        partly = q.POWER.key in run.assessment.peaks
         return (
             "Energy",
             f"unknown: power was {'known for only part of the time' if partly else 'not reported'}",

@@ -29,8 +29,8 @@ _FIRST_RATES_SECONDS = 0.12
 class DrmReader:
     """One pass over the cards. They are numbered after NVIDIA's, which keep the numbers of nvidia-smi."""
 
-    def __init__(self, tree: Tree) -> None:
-        self._tree = tree
+    def __init__(self, tree: Tree, *, lets_sleep: bool = True) -> None:
+        self._tree, self._lets_sleep = tree, lets_sleep
         self._cards: dict[Identity, Card] = {}
         self._places: dict[str, int] = {}  # a card that goes does not renumber the others
         self._nvidia_cards = 0
@@ -51,6 +51,8 @@ class DrmReader:
             self._clients_at = now
         reading = Reading(processes=self._processes)
         for index, card in cards.items():
+            if not self._lets_sleep:
+                card.note_work()
             card.add_to(reading, index)
         self.cards = cards
         return reading
@@ -75,11 +77,13 @@ class DrmReader:
 class DrmSource(Source):
     load_window_seconds = 1 / 6  # AMD's is not published, and the others have counters
 
-    def __init__(self, root: Path, first_index: Callable[[], int] = lambda: 0) -> None:
+    def __init__(
+        self, root: Path, first_index: Callable[[], int] = lambda: 0, *, lets_sleep: bool = True
+    ) -> None:
         """`first_index` gives the lowest index that no other source uses."""
         self._root, self._first_index = root, first_index
         self._tree = WatchedTree(open_tree(root))
-        self._reader = DrmReader(self._tree)
+        self._reader = DrmReader(self._tree, lets_sleep=lets_sleep)
         self._load_tree = open_tree(root)  # for the other thread
         self._load_tree_refreshed_at = time.monotonic()
 

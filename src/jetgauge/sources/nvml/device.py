@@ -8,7 +8,17 @@ from typing import Any, Callable, Collection, NamedTuple
 
 import pynvml
 
-from jetgauge.model.reading import IDLE_BELOW, Clock, Fan, Gpu, Process, Reading, Temperature, pci_address
+from jetgauge.model.reading import (
+    ASLEEP,
+    IDLE_BELOW,
+    Clock,
+    Fan,
+    Gpu,
+    Process,
+    Reading,
+    Temperature,
+    pci_address,
+)
 from jetgauge.sources.nvml.energy import EnergyCounter
 from jetgauge.sources.source import REDISCOVER_SECONDS, SLOW_SECONDS, Energy
 from jetgauge.sources.tree import Tree
@@ -99,6 +109,7 @@ class Device:
                 address=self._address,
                 integrated=self._integrated,
                 utilization_ratio=0.0,
+                rest=ASLEEP,
                 clock=Clock(max_hertz=self._max_hertz),
             )
             return
@@ -273,8 +284,10 @@ class Shares:
         steady = min(calm_seconds, now - self._changed_at)
         usual = min(max(steady / 2, SLOW_SECONDS), _LONGEST_SHARE_SECONDS)
         if (seconds := now - self._asked_at) >= usual:
-            self._asked_at = now
-            window = seconds if seconds < usual + SLOW_SECONDS else 1.0
+            self._asked_at, is_first = now, seconds == math.inf
+            # The driver gives each of its six samples a second to one process, so a second says little.
+            first = _LONGEST_SHARE_SECONDS if is_first and (busy or 0) >= IDLE_BELOW else 1.0
+            window = seconds if seconds < usual + SLOW_SECONDS else first
             self._ratios = self._since(max(window, min(steady, _LONGEST_SHARE_SECONDS)), pids, busy)
         return self._ratios
 

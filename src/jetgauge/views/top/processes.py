@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import Callable, NamedTuple
 
+from jetgauge.model.gauges import why_no_process
 from jetgauge.model.modules import is_thor
 from jetgauge.model.reading import Process, Reading
 from jetgauge.sources.processes import NAME_LENGTH
@@ -150,8 +151,4 @@ class ProcessList:
 def _why_none(reading: Reading) -> str:
     if reading.processes_withheld:
         return "This exporter shows processes only with credentials, or --share-processes."
-    if any(gpu.driver for gpu in reading.gpus.values()):
-        return "No GPU process is listed. Those of other users show only to root."
-    measured = any(gpu.memory_used_bytes is not None for gpu in reading.gpus.values())
-    hint = " Most Jetsons show them only to root." if reading.is_jetson and not measured else ""
-    return f"No GPU process is listed.{hint}"
+    return f"No GPU process is listed. {why_no_process(reading)}".rstrip()

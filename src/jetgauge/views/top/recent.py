@@ -6,7 +6,7 @@ import time
 from collections import deque
 from typing import NamedTuple, Sequence
 
-from jetgauge.model.reading import Reading
+from jetgauge.model.reading import Gpu, Reading
 
 _JUDGED_SECONDS = 15.0  # several times what a Jetson's memory figure takes to settle
 
@@ -57,6 +57,8 @@ class Recent:
         )
         now = assessment.phases[-1] if assessment.phases else None
         if now is None or now.end_seconds < (len(readings) - 1.5) * self._interval:
+            if readings[-1].gpus.get(gpu, Gpu()).rest:  # it is left alone because it was idle
+                return Judgement("idle", "The GPU was idle when it was last read.", 0, [])
             return Judgement("undetermined", "There is no fresh GPU figure.", 0, [])
         seconds = now.end_seconds - now.start_seconds if self.earlier else 0
         limits = [limit.evidence for limit in assessment.limits]
