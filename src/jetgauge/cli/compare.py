@@ -153,10 +153,8 @@ def compare(
                     open_sampler(source, root, interval_seconds=period, demo=demo, energy=Energy.TIMED)
                 )
                 reading, tuner = sampler.latest(), None
-                index, files = (
-                    reading.choose_gpu(gpu),
-                    _files(output, report, simulated=reading.board.simulated),
-                )
+                index = reading.choose_gpu(gpu)
+                files = _files(output, report, simulated=reading.board.simulated)
                 if varied or restore:
                     board = _root_to_tune(reading, index, source, root, demo, varied, words)
                     tuner = stack.enter_context(Tuner(board, tell))
@@ -171,26 +169,11 @@ def compare(
                 with user.acting() if user else nullcontext():
                     writer.prepare(files)
                 launch = Launch(keep_stdout=True, is_unattended=True, is_silent=not show_output, user=user)
-                plan = Plan(
-                    _ROW_SECONDS,
-                    None,
-                    period,
-                    launch=launch,
-                    is_local=is_this_machine(source, root),
-                )
-                comparer = Comparer(
-                    sampler,
-                    index,
-                    work.added_to(plan, sampler, index, signals.caught),
-                    signals.caught,
-                    tell,
-                    tuner,
-                )
-                comparer.run(
-                    comparison,
-                    runs,
-                    warmup,
-                    stack.enter_context(_showing_progress(runs, is_plain=show_output)),
+                plan = Plan(_ROW_SECONDS, None, period, (), launch, is_this_machine(source, root))
+                work.add_to(plan, sampler, index, signals.caught)
+                on_start = stack.enter_context(_showing_progress(runs, is_plain=show_output))
+                Comparer(sampler, index, plan, signals.caught, tell, tuner).run(
+                    comparison, runs, warmup, on_start
                 )
         except JetgaugeError as caught:  # what is done is kept
             error, comparison.interrupted = caught, True

@@ -102,7 +102,7 @@ def record(
         path = chosen_path(output, simulated=reading.board.simulated)
         writer.prepare([*Files.beside(path), *([report] if report else [])])
         signals = context.with_resource(catching_signals())  # until the files are safe
-        work.added_to(plan, sampler, index, signals.caught)
+        work.add_to(plan, sampler, index, signals.caught)
         plan.counts, plan.weight_bytes = None if no_count else plan.counts, weight_bytes
         journal = Journal(path, tell)
         until = "until the command ends" if duration is None else f"for {duration:g} s"

@@ -78,7 +78,7 @@ class WorkOptions(NamedTuple):
         """Of the model. `fill` puts a configuration's values into its size."""
         return model_size(fill(self.model), self.bits)[1] if self.model else None
 
-    def added_to(self, plan: Plan, sampler: Sampler, gpu: str, signals: Sequence[int]) -> Plan:
+    def add_to(self, plan: Plan, sampler: Sampler, gpu: str, signals: Sequence[int]) -> None:
         """This is when the idle power is measured."""
         from jetgauge.runs.measure import measure_idle
 
@@ -86,7 +86,6 @@ class WorkOptions(NamedTuple):
             tell(f"Measuring the idle power for {self.idle_seconds:g} s.")
             plan.idle_watts = measure_idle(sampler, gpu, self.idle_seconds, signals)
         plan.counts = self.counts
-        return plan
 
 
 def work_options(command: Command) -> Command:

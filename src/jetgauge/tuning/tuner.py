@@ -141,9 +141,7 @@ class Tuner:
             f"echo {quote(text)} >{quote(str(self._path(path)))}" for path, text in original.files.items()
         ]
         script = "".join(f"{line} || failed=1\n" for line in lines)
-        if (
-            self._mode is not None
-        ):  # a mode that somebody has chosen meanwhile must not get the old one's ceilings
+        if self._mode is not None:  # a mode that is chosen meanwhile must not get the old one's ceilings
             status = quote(str(self._path(MODE_STATUS)))
             script = f"if grep -qwE 'pmode:0*{self._mode}' {status}; then\n{script}fi\n"
         return f'exec >/dev/null\n{script}[ -z "$failed" ] && rm -f {quote(str(journal))}'
@@ -187,7 +185,8 @@ class Tuner:
     def _restore(self, guard: subprocess.Popen[bytes], pipe: int, original: Setting, journal: Path) -> None:
         self._inherited.remove(pipe)
         os.close(pipe)
-        if guard.wait():  # it was killed, or a line failed
+        # It may have been killed, or a line may have failed.
+        if guard.wait() or original.mode not in (None, self._mode_now()):
             self._current = None
             try:
                 self.apply(original)
