@@ -251,3 +251,15 @@ def test_a_gpu_is_left_asleep_once_its_power_management_is_turned_on(machine, mo
     later = time.monotonic() + 7
     monkeypatch.setattr(time, "monotonic", lambda: later)
     assert source.read_load() == {"0": 0}
+
+
+@pytest.mark.parametrize(("busy", "seconds"), [(87, 7.9), (0, 1)])
+def test_a_first_look_at_a_busy_gpus_shares_goes_far_back(machine, monkeypatch, busy, seconds):
+    source, _ = machine(
+        h100(ComputeRunningProcesses_v3={1: GIB}, UtilizationRates={"gpu": busy, "memory": 0})
+    )
+    asked = []
+    monkeypatch.setattr("pynvml.nvmlDeviceGetProcessUtilization", lambda _, since: asked.append(since) or [])
+    monkeypatch.setattr(time, "time", lambda: 1000.0)
+    source.read()
+    assert asked == [pytest.approx((1000 - seconds) * 1e6)]

@@ -123,6 +123,13 @@ def test_an_export_has_the_same_at_any_step_and_its_files_keep_them(url, options
     assert json.loads(jetgauge("analyze", "logs/GPUMetrics.csv", "--json").stdout)["events"] == events
 
 
+def test_a_board_that_stays_silent_has_a_last_gap(url):
+    result = export(url, *between(0, HOURS * 3600 + 900), "--instance", "open", "--json")
+    last = json.loads(result.stdout[result.stdout.index("{") :])["files"][0]["events"][-1]
+    assert (last["kind"], last["time"] + last["lasted_seconds"] - T0) == ("gap", HOURS * 3600 + 900)
+    assert 900 <= last["lasted_seconds"] <= 960
+
+
 def test_they_are_printed_by_the_local_clock_and_listed_in_the_report(url, in_berlin):
     text = export(url, *between(0, HOURS * 3600), "--instance", "open", "--report", "r.html").stdout
     assert "Event: 18:06:40  The fan pwmfan stalled." in text

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
+import sys
+import threading
 from collections import defaultdict
 from functools import lru_cache
 from typing import Callable, Iterator
@@ -33,6 +36,8 @@ class BoardView:
         self._charts: dict[str, Chart] = defaultdict(Chart)
         self._judgements: dict[str, Judgement] = {}
         self._renewal = Renewal(interval_seconds)
+        # On a small board, loading numpy takes longer than a frame, and would leave a gap in the charts.
+        self._loader = threading.Thread(target=importlib.import_module, args=("numpy",))
 
     def tick(self) -> None:
         self._reading = self._latest()
@@ -53,7 +58,11 @@ class BoardView:
         shows_limits = any(each.limits for each in self._judgements.values())
         if not self._recent.earlier:
             self._judgements, self._renewal = {}, Renewal(self._interval)
-        elif self._renewal.is_due(levels, self._reading, shows_limits=shows_limits):
+        elif not self._loader.ident and "numpy" not in sys.modules:
+            self._loader.start()
+        elif not self._loader.is_alive() and self._renewal.is_due(
+            levels, self._reading, shows_limits=shows_limits
+        ):
             self._judgements = self._judge()
 
     def press(self, key: str) -> None:
