@@ -1,6 +1,8 @@
 """The URL source, against a real exporter and against servers that are not one."""
 
 import socket
+import subprocess
+import sys
 import threading
 import time
 from contextlib import closing, contextmanager, suppress
@@ -18,6 +20,7 @@ from jetgauge.sources.remote import MAX_RESPONSE_BYTES, RemoteSource
 from jetgauge.sources.source import SourceError
 from jetgauge.support.errors import JetgaugeError
 from support import nvml
+from support.cards import serving_cards
 from support.certificates import self_signed
 from support.exporter import serving
 from support.processes import free_port, wait_for
@@ -151,3 +154,17 @@ def test_an_exporter_behind_tls_and_credentials(tmp_path, monkeypatch, kind, sec
             exporter.process.kill()
             wait_for(lambda: relay.health() == 503)
             assert not [name for name in relay.metrics() if name.startswith("gpu")]
+
+
+def test_many_threads_may_read_their_first_answers_together():
+    code = """if True:
+        import sys, threading
+        from jetgauge.sources.remote import RemoteSource
+        sys.setswitchinterval(1e-5)
+        answer, together = RemoteSource(sys.argv[1])._fetch(), threading.Barrier(40)
+        RemoteSource._fetch = lambda self: (together.wait(), answer)[1]
+        read = lambda: sys.stdout.write(str(len(RemoteSource(sys.argv[1]).read().gpus)))
+        [threading.Thread(target=read).start() for _ in range(40)]
+    """
+    with serving_cards(1) as server:
+        assert subprocess.check_output([sys.executable, "-c", code, server.url]) == b"1" * 40

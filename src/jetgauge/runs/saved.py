@@ -60,6 +60,9 @@ class _Stored(msgspec.Struct, omit_defaults=True):
     work: Work = msgspec.field(default_factory=Work)
 
 
+_STORED = msgspec.json.Decoder(_Stored)  # made before a burn-in's threads meet the type together
+
+
 class _Document(msgspec.Struct):
     format: str
     version: int
@@ -119,7 +122,7 @@ def packed(run: Run, csv_sha256: str = "") -> bytes:
 
 def unpacked(line: bytes) -> Run:
     """Raises ValueError or msgspec's DecodeError for what `packed` did not make."""
-    return _made_from(msgspec.json.decode(line, type=_Stored))
+    return _made_from(_STORED.decode(line))
 
 
 def plot_metadata(run: Run, csv_sha256: str) -> Dict[str, str]:
@@ -204,7 +207,7 @@ def _read(path: Path) -> Optional[_Stored]:
             raise JetgaugeError(
                 f"{path} is a run of version {found.version}.", "Upgrade jetgauge to read it."
             )
-        return msgspec.json.decode(found.run, type=_Stored) if found.format == FORMAT else None
+        return _STORED.decode(found.run) if found.format == FORMAT else None
     except OSError as error:
         raise JetgaugeError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, msgspec.DecodeError, RecursionError) as error:

@@ -28,6 +28,8 @@ _CERTIFICATE_FIXES = {  # by OpenSSL's code
     **dict.fromkeys((9, 10), "Check this machine's clock, or renew the certificate"),
     **dict.fromkeys((62, 64), "Use a name that the certificate lists"),
 }
+# Made now, since the msgspec of Python 3.8 crashes if two threads first meet a type together.
+_READINGS = msgspec.json.Decoder(Reading)
 
 
 class _UntilDeadline(io.RawIOBase):
@@ -96,7 +98,7 @@ class RemoteSource(Source):
 
     def read(self) -> Reading:
         try:
-            reading = msgspec.json.decode(self._fetch(), type=Reading)
+            reading = _READINGS.decode(self._fetch())
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise self._not_an_exporter(f"its answer is not a reading ({error})") from error
         if not reading.sources:
