@@ -18,7 +18,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from jetgauge.runs.many import Entry, compare
+from jetgauge.runs.many import Entry, hold_against_peers
 from support.batches import Board, burn_in, healthy, save
 from support.processes import jetgauge
 
@@ -44,7 +44,7 @@ def analyzed(folder, count):
 
 def outliers(runs):
     entries = [Entry(Path(f"{number}.csv"), run) for number, run in enumerate(runs)]
-    compare(entries)
+    hold_against_peers(entries)
     return [{each.figure.key for each in entry.outliers} for entry in entries]
 
 

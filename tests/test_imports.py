@@ -35,6 +35,6 @@ def test_only_the_command_line_imports_click():
 
 
 def test_the_exporter_imports_no_numpy_even_for_its_page():
-    modules = "jetgauge.exporter.page, jetgauge.model.gauges, jetgauge.sampling.sampler, jetgauge.cli.serve"
+    modules = "jetgauge.exporter.page, jetgauge.sampling.sampler, jetgauge.cli.serve"
     code = f"import sys, {modules}; print(*sys.modules)"
     assert "numpy" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()

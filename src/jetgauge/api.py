@@ -17,14 +17,14 @@ import numpy as np
 from jetgauge.diagnosis.assessment import Verdict
 from jetgauge.model.reading import Reading
 from jetgauge.runs import run as plain
-from jetgauge.runs.background import Background, Request, finished
+from jetgauge.runs.background import Background, Settings, finished
 from jetgauge.runs.saved import Files
 from jetgauge.runs.work import Marks, NamedPhase
 from jetgauge.sampling.sampler import open_sampler
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.files import Writer
+from jetgauge.support.times import SHORTEST_INTERVAL_SECONDS
 from jetgauge.traces.energy import Stretches
-from jetgauge.traces.recorder import SHORTEST_INTERVAL_SECONDS
 
 __all__ = [
     "JetgaugeError",
@@ -87,7 +87,7 @@ class Run(plain.Run):
 class Measurement(Run):
     """The `with` block of `measure`. Once that has ended, it is the Run."""
 
-    def __init__(self, request: Request, sync: bool) -> None:
+    def __init__(self, request: Settings, sync: bool) -> None:
         self._request, self._sync = request, sync
         self._background: Background | None = None
         self._is_open = False
@@ -238,7 +238,7 @@ def measure(
     for name, seconds, least in (("interval", interval, SHORTEST_INTERVAL_SECONDS), ("idle", idle or 1, 1)):
         if not least <= seconds <= 3600:
             raise JetgaugeError(f"{name} is {seconds!r}.", f"Give it in seconds, from {least:g} to 3600.")
-    return Measurement(Request(source, _root(root), demo, _index(gpu), interval, idle), sync)
+    return Measurement(Settings(source, _root(root), demo, _index(gpu), interval, idle), sync)
 
 
 def analyze(

@@ -214,7 +214,7 @@ def test_a_process_shows_what_is_known_of_it():
         "CPU": "150%",
         "Run time": "1:02:05",
     }
-    assert "does not tell each one's share" in on_a_jetson["note"]
+    assert "tells no GPU share by process" in on_a_jetson["note"]
     shared = state_of(page, [Process(7, "a", "0", 2**30), Process(8, "b", "0", 2**20, None, 0.4)])[
         "processes"
     ]

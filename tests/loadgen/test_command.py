@@ -22,8 +22,7 @@ from jetgauge.loadgen.safety import BLIND_SECONDS
 from jetgauge.model.reading import Board, Reading
 from jetgauge.runs import load as bench
 from jetgauge.sampling.sampler import open_sampler
-from jetgauge.views.load import render_peaks
-from jetgauge.views.plots import plot_roofline
+from jetgauge.views.bench import plot_roofline, render_peaks
 from support import boards
 from support.exporter import parse_metrics
 from support.loads import Readings, reasons, require_gpu
@@ -177,7 +176,7 @@ def test_bench_measures_what_the_chip_allows(device, monkeypatch):
     device.capability = 72
     board = Readings(Reading(board=Board(module="Jetson Xavier NX"), board_power_watts=10))
     result = bench.measure_peaks(
-        board, device, 0.2, [bench.Model("small", 1e9)], threading.Event(), lambda name: None
+        board, device, 0.2, [bench.LanguageModel("small", 1e9)], threading.Event(), lambda name: None
     )
     assert (reasons(result), len(result.peaks), len(result.notes)) == ([], 10, 2)
     best = max(result.peak(name).bytes_per_second for name in ("read", "copy", "triad"))

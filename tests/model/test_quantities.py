@@ -23,7 +23,7 @@ EVERYWHERE = """
 import pathlib, msgspec
 from click.testing import CliRunner
 from jetgauge.cli.main import main
-from jetgauge.model.gauges import page_state
+from jetgauge.views.gauges import page_state
 from jetgauge.sampling.sampler import open_sampler
 
 def output(words):

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 from msgspec.structs import replace
 
-from jetgauge.diagnosis.doctor import Access, UnderLoad, fitting_settings
+from jetgauge.diagnosis.doctor import Privileges, UnderLoad, fitting_settings
 from jetgauge.diagnosis.doctor.missing import missing_findings
 from jetgauge.diagnosis.doctor.speed import speed_findings
 from jetgauge.model.reading import Gpu, Reading, SourceHealth
@@ -92,7 +92,7 @@ def test_on_the_board_itself_cuda_and_docker_are_checked_too(tmp_path, monkeypat
 def test_a_source_that_is_down_is_reported_in_its_own_words():
     problem = "The jtop service is 4.3.2, and this client is 7.2.2.", "Run `pip install jetson-stats==4.3.2`."
     reading = Reading(sources={"jtop": SourceHealth(False, None, *problem)})
-    (finding,) = missing_findings(reading, Access(False))
+    (finding,) = missing_findings(reading, Privileges(False))
     assert (finding.id, finding.fix) == ("jtop-unavailable", "Run `pip install jetson-stats==4.3.2`.")
 
 
@@ -158,4 +158,4 @@ def test_the_clocks_of_the_simulated_board_under_load(tmp_path):
 
 def test_an_integrated_gpu_in_another_kind_of_machine_gets_no_advice_for_jetsons():
     reading = Reading(gpus={"0": Gpu("NVIDIA GB10", integrated=True, utilization_ratio=0.5)})
-    assert missing_findings(reading, Access(False)) == []
+    assert missing_findings(reading, Privileges(False)) == []

@@ -173,11 +173,11 @@ def run_without_root(tmp_path, monkeypatch, **load):
     put(root, gpu_folder("orin-nano") + "/devfreq/17000000.gpu/cur_freq", 918_000_000)
     monkeypatch.setattr(lab, "open_load", lambda profile, *_, **__: CountingLoad(profile, root, **load))
     folder = lab_report.Folder(tmp_path / "logs", None, Saver(Writer(print)), print)
-    outcome = lab.Outcome(folder.save)
+    outcome = lab.Exercise(folder.save)
     put(root, gpu_folder("orin-nano") + "/load", load.get("busy", 999))
     with open_sampler("kernel", root, interval_seconds=0.2) as sampler:
         lab.run_lab(
-            sampler, lab.Plan(1.2, 0.2, None, contrast=True, demo=False), outcome, threading.Event(), print
+            sampler, lab.LabPlan(1.2, 0.2, None, contrast=True, demo=False), outcome, threading.Event(), print
         )
     return outcome, folder.files, folder.finish(outcome)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from jetgauge.diagnosis.sensitivity import CPU_CLOCK, GPU_CLOCK, MEMORY_CLOCK, Step, rule, sensitivity
+from jetgauge.diagnosis.sensitivity import CPU_CLOCK, GPU_CLOCK, MEMORY_CLOCK, Timing, ruling_of, sensitivity
 from jetgauge.sources.simulated import simulated_board
 from jetgauge.sources.tree import open_tree
 from jetgauge.support.errors import JetgaugeError
@@ -47,7 +47,7 @@ def ruled(seconds, tops, busy=None, used=None):
     """`seconds` takes the megahertz by clock."""
 
     def step(clock, megahertz):
-        return Step(megahertz, Spread(1 / seconds({**tops, clock: megahertz}), None, 1))
+        return Timing(megahertz, Spread(1 / seconds({**tops, clock: megahertz}), None, 1))
 
     lower = {GPU_CLOCK: (816, 612, 408), MEMORY_CLOCK: (2133, 665.6), CPU_CLOCK: (1344, 1036)}
     found = {
@@ -58,7 +58,7 @@ def ruled(seconds, tops, busy=None, used=None):
         )
         for clock, top in tops.items()
     }
-    return rule(found, busy).verdict, {clock: each.value for clock, each in found.items()}
+    return ruling_of(found, busy).verdict, {clock: each.value for clock, each in found.items()}
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from jetgauge.support.files import Writer
 from jetgauge.traces.logs import Hints
 from jetgauge.traces.resampler import METRICS
 from jetgauge.views.drawers import Drawers
-from jetgauge.views.plots import plot_comparison, plot_details, plot_trace, png, trace_png
+from jetgauge.views.plots import plot_details, plot_pair, plot_trace, png, trace_png
 from jetgauge.views.saving import Saver
 from support.histories import columns
 from support.processes import REPOSITORY
@@ -164,7 +164,7 @@ def test_a_missing_clock_is_said_and_one_without_a_ceiling_is_shown_in_megahertz
 
 
 def test_names_in_a_comparison_stay_text():
-    figure = plot_comparison(trace_of([0.2] * 3, name=r"$\bad$"), trace_of([0.6] * 9), (r"_$\x$.csv", "b"))
+    figure = plot_pair(trace_of([0.2] * 3, name=r"$\bad$"), trace_of([0.6] * 9), (r"_$\x$.csv", "b"))
     png(figure)
     assert legend(figure.axes[0]) == [r"_$\x$.csv", "mean 20.0%", "b", "mean 60.0%"]
 

@@ -8,7 +8,7 @@ import pytest
 from jetgauge.model import quantities as q
 from jetgauge.model.trace import Event
 from jetgauge.views import html
-from jetgauge.views.overlay import Line, plot_overlay
+from jetgauge.views.overlay import Drawn, plot_overlay
 from jetgauge.views.plots import plot_details
 from support.batches import Board, burn_in, healthy, save
 from support.browser import chromium, emulate
@@ -85,7 +85,7 @@ def test_a_report_says_why_a_phase_differs_from_its_rows():
 
 def test_every_run_is_drawn_and_the_marked_ones_are_named():
     random = np.random.default_rng(1)
-    lines = [Line(burn_in(Board(n), random, 60).trace, f"_{n}", n == 20) for n in range(21)]
+    lines = [Drawn(burn_in(Board(n), random, 60).trace, f"_{n}", n == 20) for n in range(21)]
     figure = plot_overlay(lines, "A batch")
     assert [text.get_text() for text in figure.legends[0].get_texts()] == ["_20", "20 others"]
     others, marked = (each.get_segments() for each in figure.axes[-1].collections)

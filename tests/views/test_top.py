@@ -14,12 +14,11 @@ import psutil
 import pytest
 from rich.console import Console
 
-from jetgauge.model.gauges import busy_share
-from jetgauge.model.reading import Clock, Gpu, Memory, Process, Reading, SourceHealth
+from jetgauge.model.reading import Clock, Gpu, Memory, Process, Reading, SourceHealth, busy_share
 from jetgauge.sources.simulated import demand
+from jetgauge.views.recent import Recent
 from jetgauge.views.top.board import BoardView
 from jetgauge.views.top.processes import Owner, Owners
-from jetgauge.views.top.recent import Recent
 from support.boards import BOARDS, build, put
 from support.boards.drm import stat
 from support.cards import CARD, serving_cards, serving_many
@@ -76,7 +75,7 @@ def test_the_verdict_follows_the_load():
 
 @pytest.mark.parametrize("interval", [0.1, 1, 5])
 def test_a_low_memory_figure_is_believed_only_after_it_has_had_time_to_rise(monkeypatch, interval):
-    monkeypatch.setattr("jetgauge.views.top.recent.time", Mock(monotonic=count(0, interval).__next__))
+    monkeypatch.setattr("jetgauge.views.recent.time", Mock(monotonic=count(0, interval).__next__))
     memory = Memory(clock=Clock(3199e6), bandwidth_ratio=0.3)
     recent, verdicts = Recent(interval), []
     for _ in range(round(5 / interval) + 1):
@@ -223,7 +222,7 @@ def test_a_list_that_is_withheld_is_not_called_empty():
 
 
 def test_the_verdict_follows_at_once_after_a_long_steady_time(monkeypatch):
-    monkeypatch.setattr("jetgauge.views.top.recent.time", Mock(monotonic=count().__next__))
+    monkeypatch.setattr("jetgauge.views.recent.time", Mock(monotonic=count().__next__))
     readings = [Reading(gpus={"0": Gpu(utilization_ratio=0.0)})]
     view = BoardView(lambda: readings[-1], Owners(None), 1.0)
     for _ in range(31):
@@ -314,7 +313,7 @@ def test_bursts_between_updates_count_and_a_restart_is_no_spike():
 
 
 def test_steady_work_is_judged_rarely_but_a_drift_or_a_new_limit_is_not_missed(monkeypatch):
-    monkeypatch.setattr("jetgauge.views.top.recent.time", Mock(monotonic=count().__next__))
+    monkeypatch.setattr("jetgauge.views.recent.time", Mock(monotonic=count().__next__))
     judge = Mock(wraps=Recent.judge)
     monkeypatch.setattr(Recent, "judge", lambda *arguments: judge(*arguments))
     gpu = None

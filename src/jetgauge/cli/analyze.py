@@ -252,20 +252,20 @@ def _finish_each(
 def _compare(
     before: Run, after: Run, output: str | None, report: Path | None, saver: Saver, as_json: bool
 ) -> None:
-    from jetgauge.views.data import comparison_results
-    from jetgauge.views.html import comparison_report
-    from jetgauge.views.plots import plot_comparison, png
+    from jetgauge.views.data import pair_results
+    from jetgauge.views.html import pair_report
+    from jetgauge.views.plots import plot_pair, png
     from jetgauge.views.saving import default_folder
-    from jetgauge.views.text import compared_names, render_comparison
+    from jetgauge.views.text import pair_names, render_pair
 
     if as_json:
-        show_json(comparison_results(before, after))
+        show_json(pair_results(before, after))
     else:
-        show(render_comparison(before, after))
+        show(render_pair(before, after))
     simulated = before.trace.subject.simulated or after.trace.subject.simulated
     path = Path(output).expanduser() if output else default_folder(simulated=simulated) / "Comparison.png"
-    saver.writer.write(path, png(plot_comparison(before.trace, after.trace, compared_names(before, after))))
+    saver.writer.write(path, png(plot_pair(before.trace, after.trace, pair_names(before, after))))
     tell(f"Wrote {path}")
     if report:
-        saver.writer.write(report, comparison_report(before, after))
+        saver.writer.write(report, pair_report(before, after))
         tell(f"Wrote {report}")

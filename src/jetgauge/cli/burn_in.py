@@ -14,13 +14,13 @@ from msgspec.structs import replace
 
 from jetgauge.cli import options as shared
 from jetgauge.cli.console import catching_signals, end_at_the_next, show, show_json, tell
-from jetgauge.cli.wanted import Wanted
+from jetgauge.cli.delivery import Delivery
 from jetgauge.loadgen.channel import ProcessChannel
 from jetgauge.loadgen.profile import Order
 from jetgauge.loadgen.runner import chosen_gpus
 from jetgauge.runs.burn_in import BurnIn, Member, earlier_try
 from jetgauge.runs.load import held_to
-from jetgauge.runs.many import Entry, Table, compare
+from jetgauge.runs.many import Entry, RunTable, hold_against_peers
 from jetgauge.runs.saved import Files
 from jetgauge.sampling.sampler import open_sampler
 from jetgauge.support.errors import JetgaugeError
@@ -32,20 +32,22 @@ from jetgauge.views.saving import chosen_path, default_folder
 from jetgauge.views.text import wrote
 
 
-def on_boards(order: Order, listing: Path, wanted: Wanted, timeout_seconds: float, *, resume: bool) -> int:
+def on_boards(
+    order: Order, listing: Path, delivery: Delivery, timeout_seconds: float, *, resume: bool
+) -> int:
     """Like the next two, it returns the exit status."""
     from jetgauge.loadgen.jobs.board import BoardChannel
     from jetgauge.loadgen.jobs.hosts import read_hosts
 
     hosts, profile = read_hosts(listing), order.profile()
-    folder = Path(wanted.output or default_folder(simulated=order.demo) / "burn-in").expanduser()
+    folder = Path(delivery.output or default_folder(simulated=order.demo) / "burn-in").expanduser()
     paths = {host.name: folder / f"{host.name}.csv" for host in hosts}
-    wanted.prepare(list(paths.values()))
+    delivery.prepare(list(paths.values()))
     earlier = {
         name: loaded for name, path in paths.items() if resume and (loaded := earlier_try(path, order))
     }
     outcomes = {
-        name: Outcome(held_to(wanted.requirements, loaded), paths[name], is_earlier=True)
+        name: Outcome(held_to(delivery.requirements, loaded), paths[name], is_earlier=True)
         for name, loaded in earlier.items()
         if loaded.result.is_conclusive
     }
@@ -64,22 +66,22 @@ def on_boards(order: Order, listing: Path, wanted: Wanted, timeout_seconds: floa
         for host in hosts
         if host.name not in outcomes
     ]
-    return _direct(members, order, paths, outcomes, wanted, timeout_seconds, "board")
+    return _direct(members, order, paths, outcomes, delivery, timeout_seconds, "board")
 
 
-def on_gpus(order: Order, gpus: Sequence[str], wanted: Wanted, timeout_seconds: float) -> int:
+def on_gpus(order: Order, gpus: Sequence[str], delivery: Delivery, timeout_seconds: float) -> int:
     with open_sampler(order.source, Path(order.root), demo=order.demo) as sampler:
         indices = chosen_gpus(sampler.latest(), gpus)
     members = [
         Member(index, ProcessChannel(), replace(order, gpu=index), is_board=False) for index in indices
     ]
-    path = chosen_path(wanted.output, simulated=order.demo, several=True) if wanted.output else None
+    path = chosen_path(delivery.output, simulated=order.demo, several=True) if delivery.output else None
     paths = {index: path and renamed(path, f"-gpu{index}") for index in indices}
-    wanted.prepare(list(filter(None, paths.values())))
-    return _direct(members, order, paths, {}, wanted, timeout_seconds, "GPU")
+    delivery.prepare(list(filter(None, paths.values())))
+    return _direct(members, order, paths, {}, delivery, timeout_seconds, "GPU")
 
 
-def in_a_container(order: Order, wanted: Wanted, timeout_seconds: float) -> int:
+def in_a_container(order: Order, delivery: Delivery, timeout_seconds: float) -> int:
     from jetgauge.loadgen.jobs.board import BoardChannel
     from jetgauge.loadgen.jobs.hosts import parse_host
 
@@ -90,11 +92,11 @@ def in_a_container(order: Order, wanted: Wanted, timeout_seconds: float) -> int:
             "Set DOCKER_HOST to ssh://USER@BOARD.",
         )
     host = parse_host(address)
-    path = chosen_path(wanted.output, simulated=order.demo) if wanted.output else None
-    wanted.prepare([path] if path else [])
+    path = chosen_path(delivery.output, simulated=order.demo) if delivery.output else None
+    delivery.prepare([path] if path else [])
     channel = BoardChannel(host, order.profile().name, timeout_seconds, demo=order.demo)
     member = Member(host.name, channel, order, is_board=bool(host.ssh))
-    return _direct([member], order, {host.name: path}, {}, wanted, timeout_seconds, None)
+    return _direct([member], order, {host.name: path}, {}, delivery, timeout_seconds, None)
 
 
 def _direct(
@@ -102,12 +104,12 @@ def _direct(
     order: Order,
     paths: Mapping[str, Path | None],
     outcomes: dict[str, Outcome],
-    wanted: Wanted,
+    delivery: Delivery,
     timeout_seconds: float,
     kind: str | None,
 ) -> int:
     """`outcomes` holds those known already. `kind` names the members, unless there can be only one."""
-    profile, saver = order.profile(), wanted.saver
+    profile, saver = order.profile(), delivery.saver
     is_live = sys.stderr.isatty()
     with catching_signals(end_at_the_next) as signals, view.saving(saver, len(members), tell) as save:
         with view.showing(members, outcomes, profile) if is_live else nullcontext():
@@ -120,22 +122,22 @@ def _direct(
             for member, loaded in burn_in.run():
                 # A start that came to nothing must not push earlier results aside.
                 path = paths[member.name] if begins else None
-                outcomes[member.name] = Outcome(held_to(wanted.requirements, loaded), path)
+                outcomes[member.name] = Outcome(held_to(delivery.requirements, loaded), path)
                 if path:
                     save(loaded.run, path)
                 if kind and not is_live:
                     tell(f"{member.name}: {view.result_word(outcomes[member.name].loaded.result)}")
         outcomes = {name: outcomes[name] for name in paths}
         if kind is None:
-            wanted.show(outcomes[members[0].name].loaded)
-        elif wanted.as_json:
+            delivery.show(outcomes[members[0].name].loaded)
+        elif delivery.as_json:
             show_json(view.results(outcomes), indent=0)
         else:
             show(view.render(outcomes, kind, _compared(outcomes).outlier_lines()))
     _say_what_is_saved([each.file for each in outcomes.values() if each.file and not each.is_earlier])
     if kind == "board" and not all(each.loaded.result.is_conclusive for each in outcomes.values()):
         tell("With --resume, the same command loads only the boards that gave no result.")
-    _write_report(outcomes, wanted)
+    _write_report(outcomes, delivery)
     return 0 if all(each.loaded.result.ok for each in outcomes.values()) else 1
 
 
@@ -144,18 +146,18 @@ def _compared(outcomes: Mapping[str, Outcome]) -> TableView:
     runs = {
         name: dataclasses.replace(each.loaded.run, load=each.loaded.result) for name, each in outcomes.items()
     }
-    table = Table([Entry(outcomes[name].file or Path(name), run) for name, run in runs.items()], [])
-    compare(table.entries)
+    table = RunTable([Entry(outcomes[name].file or Path(name), run) for name, run in runs.items()], [])
+    hold_against_peers(table.entries)
     return TableView(table)
 
 
-def _write_report(outcomes: Mapping[str, Outcome], wanted: Wanted) -> None:
+def _write_report(outcomes: Mapping[str, Outcome], delivery: Delivery) -> None:
     if len(outcomes) == 1:
         runs = [each.loaded.run for each in outcomes.values() if len(each.loaded.run.trace)]
-        shared.write_report(wanted.writer, wanted.report, runs, wanted.columns)
-    elif wanted.report and any(len(each.loaded.run.trace) for each in outcomes.values()):
-        wanted.writer.write(wanted.report, _compared(outcomes).page())
-        tell(f"Wrote {wanted.report}")
+        shared.write_report(delivery.writer, delivery.report, runs, delivery.columns)
+    elif delivery.report and any(len(each.loaded.run.trace) for each in outcomes.values()):
+        delivery.writer.write(delivery.report, _compared(outcomes).page())
+        tell(f"Wrote {delivery.report}")
 
 
 def _say_what_is_saved(paths: Sequence[Path]) -> None:

@@ -22,12 +22,12 @@ from jetgauge.support.text import printable
 if TYPE_CHECKING:
     from jetgauge.model.reading import Reading
     from jetgauge.runs.child import User
-    from jetgauge.runs.compare import Progress
+    from jetgauge.runs.compare import Turn
     from jetgauge.runs.comparison import Comparison, Configuration
     from jetgauge.sampling.sampler import Sampler
     from jetgauge.support.files import Writer
     from jetgauge.tuning.settings import Experiment, Variation
-    from jetgauge.views.comparison import Files
+    from jetgauge.views.comparison import ComparisonFiles
 
 _CLOCKS, _MODE = ("gpu-clock", "memory-clock", "cpu-clock"), "power-mode"
 _ROW_SECONDS = 0.5
@@ -190,7 +190,9 @@ def compare(
     )
 
 
-def _deliver(comparison: Comparison, files: Files, writer: Writer, user: User | None, as_json: bool) -> None:
+def _deliver(
+    comparison: Comparison, files: ComparisonFiles, writer: Writer, user: User | None, as_json: bool
+) -> None:
     from jetgauge.views import comparison as view
 
     if user:  # with `sudo -E`, matplotlib's cache would be root's files in the user's home
@@ -249,15 +251,15 @@ def _configurations(
     return found
 
 
-def _files(output: str | None, report: Path | None, *, simulated: bool) -> Files:
-    from jetgauge.views.comparison import Files
+def _files(output: str | None, report: Path | None, *, simulated: bool) -> ComparisonFiles:
+    from jetgauge.views.comparison import ComparisonFiles
     from jetgauge.views.saving import default_folder
 
     path = Path(output).expanduser() if output else default_folder(simulated=simulated)
     if not output or output.endswith("/") or os.path.isdir(path):  # noqa: PTH112 - it never raises
         path /= "Compare"
     stem = path.stem if path.suffix.lower() in _ENDINGS else path.name
-    files = Files(*(path.with_name(stem + ending) for ending in _ENDINGS))
+    files = ComparisonFiles(*(path.with_name(stem + ending) for ending in _ENDINGS))
     return files._replace(report=report) if report else files
 
 
@@ -270,7 +272,7 @@ def _root_to_tune(
     varied: dict[str, list[str]],
     words: Sequence[str],
 ) -> Path:
-    from jetgauge.sampling.choice import is_this_machine
+    from jetgauge.sampling.choice import is_this_machine, is_url
     from jetgauge.sources.simulated import demo_root
     from jetgauge.tuning.settings import advice_for_a_card
 
@@ -282,7 +284,7 @@ def _root_to_tune(
     if (
         not demo
         and not is_this_machine(source, root)
-        and not (reading.board.simulated and ":" not in source and root.is_dir())
+        and not (reading.board.simulated and not is_url(source) and root.is_dir())
     ):
         raise JetgaugeError(
             "--vary changes this machine, but --source or --root shows another.",
@@ -303,10 +305,10 @@ def _experiment(sampler: Sampler, root: Path, varied: dict[str, list[str]]) -> E
 
 
 @contextmanager
-def _showing_progress(runs: int, *, is_plain: bool) -> Iterator[Callable[[Progress], None]]:
+def _showing_progress(runs: int, *, is_plain: bool) -> Iterator[Callable[[Turn], None]]:
     """A bar on a terminal, and elsewhere a line for each run."""
 
-    def name(progress: Progress) -> str:
+    def name(progress: Turn) -> str:
         turn = f"run {progress.round_number} of {runs}" if progress.round_number else "warm-up"
         return printable(f"{progress.configuration.label}, {turn}")
 

@@ -15,6 +15,7 @@ from jetgauge.cli.console import show, show_json, tell
 from jetgauge.cli.options import (
     columns_option,
     duration,
+    duration_within,
     json_option,
     output_option,
     required_prometheus_options,
@@ -22,13 +23,11 @@ from jetgauge.cli.options import (
 from jetgauge.support.errors import JetgaugeError
 
 if TYPE_CHECKING:
-    from jetgauge.runs.export import Export, Request
+    from jetgauge.runs.export import Export, Selection
     from jetgauge.runs.run import Run
     from jetgauge.traces.prometheus.client import Prometheus
     from jetgauge.views.drawers import Drawers
     from jetgauge.views.saving import Saver
-
-_STEP_SECONDS = (0.001, 86400.0)
 
 
 @click.command("export")
@@ -37,7 +36,10 @@ _STEP_SECONDS = (0.001, 86400.0)
 @click.option("--end", metavar="TIME", help="Up to this time.  [default: now]")
 @click.option("--last-load", is_flag=True, help="The latest load run. The default when no time is given.")
 @click.option(
-    "--step", type=duration, metavar="DURATION", help="Average over this.  [default: a row a scrape]"
+    "--step",
+    type=duration_within(0.001, 86400),
+    metavar="DURATION",
+    help="Average over this.  [default: a row a scrape]",
 )
 @click.option(
     "--instance", multiple=True, metavar="HOST[:PORT]", help="This board. Repeat it for a file each."
@@ -78,7 +80,7 @@ def export(
     jetgauge export --last 30s
     jetgauge export --prometheus https://fleet/prom --start 14:00 --end 15:00 --each
     """
-    from jetgauge.runs.export import Request
+    from jetgauge.runs.export import Selection
     from jetgauge.traces.prometheus.targets import Choice
     from jetgauge.views.saving import Saver
 
@@ -86,18 +88,16 @@ def export(
         raise click.UsageError("Give only one of --last, --start and --last-load.")
     if end is not None and last is None and start is None:
         raise click.UsageError("--end needs --start or --last.")
-    if step is not None and not _STEP_SECONDS[0] <= step <= _STEP_SECONDS[1]:
-        raise click.BadParameter("It must be from 1ms to 1d.", param_hint="--step")
     choice = Choice(instance, _labels(label), gpu)
     each = each or len(instance) > 1
-    request = Request(last, start, end, step, choice, each, _queries(query))
+    request = Selection(last, start, end, step, choice, each, _queries(query))
     saver = Saver(options.new_writer(overwrite), columns == "all")
     _export(prometheus, request, saver, output, report, as_json)
 
 
 def _export(
     prometheus: Prometheus,
-    request: Request,
+    request: Selection,
     saver: Saver,
     output: str | None,
     report: Path | None,

@@ -14,13 +14,13 @@ from jetgauge.cli.options import json_option
 
 def run_in_container(profile: str | Path, options: Sequence[str], *, demo: bool, detach: bool) -> int:
     """Run `jetgauge load` with these options as a job, and return the status to exit with."""
-    from jetgauge.loadgen.jobs import Output, connect, launch
+    from jetgauge.loadgen.jobs import Streams, connect, launch
 
-    request = launch.Request(profile, options, demo)
+    request = launch.JobOrder(profile, options, demo)
     with connect() as client:
         if not detach:
             return launch.run_attached(
-                client, request, Output(sys.stdout.buffer, sys.stderr.buffer), catching_signals
+                client, request, Streams(sys.stdout.buffer, sys.stderr.buffer), catching_signals
             )
         name = launch.start_detached(client, request)
     show(name)
@@ -60,11 +60,11 @@ def list_jobs(as_json: bool) -> None:
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends, and exit with its status.")
 def logs(name: str | None, follow: bool) -> None:
     """Print the progress and result of a job, by default the newest."""
-    from jetgauge.loadgen.jobs import Output, connect, copy_logs, find, wait
+    from jetgauge.loadgen.jobs import Streams, connect, copy_logs, find, wait
 
     with connect() as client:
         container = find(client, name)
-        copy_logs(container, Output(sys.stdout.buffer, sys.stderr.buffer), follow=follow)
+        copy_logs(container, Streams(sys.stdout.buffer, sys.stderr.buffer), follow=follow)
         if follow:
             sys.exit(wait(container))
 

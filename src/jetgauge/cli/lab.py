@@ -15,14 +15,12 @@ from jetgauge.support.errors import JetgaugeError
 if TYPE_CHECKING:
     from jetgauge.traces.prometheus.client import Prometheus
 
-_SHORTEST_SECONDS, _LONGEST_SECONDS = 1, 3600
-
 
 @click.command("lab")
 @click.option("--contrast", is_flag=True, help="Add a GPU-bound and a memory-bound load, side by side.")
 @click.option(
     "--duration",
-    type=options.duration,
+    type=options.duration_within(1, 3600),
     default="30",
     show_default=True,
     metavar="DURATION",
@@ -66,15 +64,13 @@ def lab(
     GPUReport.html. It needs no Prometheus, root or Docker. Ctrl-C keeps what has been recorded.
     With --prometheus it runs nothing, and takes the same files from the latest `jetgauge load lab`.
     """
-    if not _SHORTEST_SECONDS <= duration <= _LONGEST_SECONDS:
-        raise click.BadParameter("It must be from 1 s to 1 h.", param_hint="--duration")
     if interval > duration:
         raise click.BadParameter("It cannot be longer than the duration.", param_hint="--interval")
     if prometheus and (contrast or demo or source != "auto" or root != Path("/")):
         raise click.UsageError(
             "--prometheus takes a run that is over. Leave out --contrast and the board's options."
         )
-    from jetgauge.runs.lab import Outcome, Plan, fetch_lab, run_lab
+    from jetgauge.runs.lab import Exercise, LabPlan, fetch_lab, run_lab
     from jetgauge.sampling.choice import require_this_machine
     from jetgauge.sampling.sampler import open_sampler
     from jetgauge.views import lab as view
@@ -82,24 +78,24 @@ def lab(
 
     require_this_machine(source, root)
     folder = view.Folder(output, report, Saver(options.new_writer(overwrite), columns == "all"), tell)
-    outcome = Outcome(folder.save)
+    exercise = Exercise(folder.save)
     with ExitStack() as stack:
         try:
             if prometheus:
-                fetch_lab(prometheus, gpu, outcome, tell)
+                fetch_lab(prometheus, gpu, exercise, tell)
             else:
                 sampler = stack.enter_context(
                     open_sampler(source, root, interval_seconds=interval, demo=demo)
                 )
                 folder.prepare(simulated=demo)
                 stop = stack.enter_context(catching_signals()).stop  # until the files are safe
-                run_lab(sampler, Plan(duration, interval, gpu, contrast, demo), outcome, stop, tell)
+                run_lab(sampler, LabPlan(duration, interval, gpu, contrast, demo), exercise, stop, tell)
         except JetgaugeError as error:
-            outcome.problems.append(str(error))
-        written = folder.finish(outcome) if outcome.runs else None
-    if outcome.runs and as_json:
-        show_json(view.summary_json(outcome, folder.files, written))
-    elif outcome.runs:
-        show(view.summary_text(outcome, folder.files, written))
-    if outcome.problems:
-        raise JetgaugeError(" ".join(outcome.problems))
+            exercise.problems.append(str(error))
+        written = folder.finish(exercise) if exercise.runs else None
+    if exercise.runs and as_json:
+        show_json(view.summary_json(exercise, folder.files, written))
+    elif exercise.runs:
+        show(view.summary_text(exercise, folder.files, written))
+    if exercise.problems:
+        raise JetgaugeError(" ".join(exercise.problems))

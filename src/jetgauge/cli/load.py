@@ -1,9 +1,8 @@
-"""`jetgauge load` and `jetgauge bench`."""
+"""`jetgauge load`."""
 
 from __future__ import annotations
 
 import gc
-import os
 import re
 import sys
 from contextlib import ExitStack
@@ -13,11 +12,17 @@ from typing import TYPE_CHECKING
 import click
 
 from jetgauge.cli import options as shared
-from jetgauge.cli.console import catching_signals, end_at_the_next, show, show_json, tell
-from jetgauge.cli.options import demo_option, duration, json_option, root_option, source_option
+from jetgauge.cli.console import catching_signals, end_at_the_next, show, tell
+from jetgauge.cli.delivery import Delivery
+from jetgauge.cli.options import (
+    demo_option,
+    duration,
+    duration_within,
+    json_option,
+    root_option,
+    source_option,
+)
 from jetgauge.cli.serve import listen_address
-from jetgauge.cli.wanted import Wanted
-from jetgauge.cli.work import bits_option, model_size
 from jetgauge.http.address import Address
 from jetgauge.support.text import readable
 
@@ -28,14 +33,9 @@ if TYPE_CHECKING:
 _LEAST_TIMEOUT_SECONDS = 5  # a job reports every two
 
 
-def _spare_the_cores() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or importing NumPy sets a thread spinning on each
-
-
 def _work(context: click.Context, _option: click.Parameter, is_job: bool) -> None:
     """Be the job of another jetgauge, which says on standard input what to do."""
     if is_job:
-        _spare_the_cores()
         with catching_signals(end_at_the_next) as signals:
             from jetgauge.runs.job import work
 
@@ -93,7 +93,7 @@ _EXCLUDES = {
 )
 @click.option(
     "--timeout",
-    type=duration,
+    type=duration_within(_LEAST_TIMEOUT_SECONDS),
     default="30s",
     show_default=True,
     metavar="DURATION",
@@ -154,7 +154,6 @@ def load(
     PROFILE is a built-in such as low, medium, high, burn or accept, a workload's name, a TOML file, or - for
     standard input. The exit status is 1 after wrong results, a missed target or an early stop.
     """
-    _spare_the_cores()
     from jetgauge.loadgen.profile import Order, is_built_in, read_profile
     from jetgauge.sampling.choice import require_this_machine
 
@@ -174,8 +173,6 @@ def load(
         raise click.UsageError("--container takes a built-in profile or a file.")
     if container and not is_plain_job and (listen or are_several):
         raise click.UsageError("With --output or --report, --container takes one GPU, and no --listen.")
-    if timeout < _LEAST_TIMEOUT_SECONDS:
-        raise click.BadParameter(f"It must be {_LEAST_TIMEOUT_SECONDS}s or more.", param_hint="--timeout")
     requirements = shared.requirements(required, counted=())
     require_this_machine(source, root)
 
@@ -196,12 +193,14 @@ def load(
         options += ["--json"] * as_json + ["--source", source] * (source != "auto")
         sys.exit(run_in_container(file or order.origin, options, demo=demo, detach=detach))
     else:
-        wanted = Wanted(
+        delivery = Delivery(
             output, columns, report, shared.new_writer(overwrite, file, hosts), as_json, requirements
         )
         if not (hosts or container or are_several):
-            sys.exit(_run_here(order, listen, wait_for_scrape, wanted))
-        sys.exit(_run_elsewhere(order, hosts, gpus if are_several else None, wanted, timeout, resume=resume))
+            sys.exit(_run_here(order, listen, wait_for_scrape, delivery))
+        sys.exit(
+            _run_elsewhere(order, hosts, gpus if are_several else None, delivery, timeout, resume=resume)
+        )
 
 
 def _check_usage(given: dict[str, object]) -> None:
@@ -214,18 +213,24 @@ def _check_usage(given: dict[str, object]) -> None:
 
 
 def _run_elsewhere(
-    order: Order, hosts: Path | None, gpus: list[str] | None, wanted: Wanted, timeout: float, *, resume: bool
+    order: Order,
+    hosts: Path | None,
+    gpus: list[str] | None,
+    delivery: Delivery,
+    timeout: float,
+    *,
+    resume: bool,
 ) -> int:
     from jetgauge.cli import burn_in
 
     if hosts:
-        return burn_in.on_boards(order, hosts, wanted, timeout, resume=resume)
+        return burn_in.on_boards(order, hosts, delivery, timeout, resume=resume)
     if gpus:
-        return burn_in.on_gpus(order, gpus, wanted, timeout)
-    return burn_in.in_a_container(order, wanted, timeout)
+        return burn_in.on_gpus(order, gpus, delivery, timeout)
+    return burn_in.in_a_container(order, delivery, timeout)
 
 
-def _run_here(order: Order, listen: Address | None, wait_for_scrape: float | None, wanted: Wanted) -> int:
+def _run_here(order: Order, listen: Address | None, wait_for_scrape: float | None, delivery: Delivery) -> int:
     """Return the exit status."""
     with catching_signals(end_at_the_next) as signals, ExitStack() as stack:
         import numpy.ma  # noqa: F401 - or NumPy imports it when the load has been told to stop
@@ -238,8 +243,8 @@ def _run_here(order: Order, listen: Address | None, wait_for_scrape: float | Non
         from jetgauge.views.text import wrote
 
         profile, root = order.profile(), Path(order.root)
-        path = chosen_path(wanted.output, simulated=order.demo) if wanted.output else None
-        wanted.prepare([path] if path else [])
+        path = chosen_path(delivery.output, simulated=order.demo) if delivery.output else None
+        delivery.prepare([path] if path else [])
         stop, progress, metrics = signals.stop, Progress(), None
         if listen:
             from jetgauge.http.server import Server
@@ -257,13 +262,13 @@ def _run_here(order: Order, listen: Address | None, wait_for_scrape: float | Non
                     ready, sampler, stop, progress, announce, ambient_celsius=order.ambient_celsius
                 )
             name_the_board(loaded.run, root)
-            loaded = held_to(wanted.requirements, loaded)
+            loaded = held_to(delivery.requirements, loaded)
             try:
-                wanted.show(loaded)
+                delivery.show(loaded)
             finally:  # the files survive a terminal that has gone
                 if path:
-                    tell(wrote(wanted.saver.save_or_rescue(loaded.run, path)))
-                shared.write_report(wanted.writer, wanted.report, [loaded.run], wanted.columns)
+                    tell(wrote(delivery.saver.save_or_rescue(loaded.run, path)))
+                shared.write_report(delivery.writer, delivery.report, [loaded.run], delivery.columns)
         if metrics:
             metrics.linger(stop)
     gc.freeze()  # the exit need not take apart all that NumPy and CuPy have made
@@ -284,87 +289,3 @@ def _listing() -> str:
             *(f"  {kind.name:<12} {kind.description}" for kind in KINDS.values()),
         ]
     )
-
-
-@click.command("bench")
-@click.option(
-    "--duration",
-    "seconds",
-    type=duration,
-    default="3s",
-    show_default=True,
-    metavar="DURATION",
-    help="For each workload, after its warm-up.",
-)
-@click.option(
-    "--model",
-    "sizes",
-    multiple=True,
-    default=["1B", "3B", "8B"],
-    show_default=True,
-    metavar="SIZE",
-    help="Give the token ceiling for these parameters (8B) or weights (4.7GB). May be repeated.",
-)
-@bits_option
-@click.option(
-    "--output",
-    "-o",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The picture.  [default: logs/roofline.png]",
-)
-@shared.overwrite_option
-@json_option
-@demo_option
-@source_option
-@root_option
-def bench(
-    seconds: float,
-    sizes: tuple[str, ...],
-    bits: float,
-    output: Path | None,
-    overwrite: bool,
-    as_json: bool,
-    demo: bool,
-    source: str,
-    root: Path,
-) -> None:
-    """Measure peak rates, with every result verified, and draw the roofline. It takes about a minute."""
-    named_sizes = [model_size(size, bits) for size in sizes]
-    if not 0.1 <= seconds <= 3600:
-        raise click.BadParameter("It must be from 0.1s to 1h.", param_hint="--duration")
-    if output and output.suffix.lower() != ".png":
-        raise click.BadParameter("The picture's name must end in .png.", param_hint="--output")
-
-    from jetgauge.loadgen.gpu.cuda import Device
-    from jetgauge.runs.load import Model, measure_peaks
-    from jetgauge.sampling.choice import require_this_machine
-    from jetgauge.sampling.sampler import open_sampler
-    from jetgauge.support.errors import JetgaugeError
-    from jetgauge.views.load import render_peaks
-    from jetgauge.views.saving import default_folder
-
-    require_this_machine(source, root)
-    models = [Model(*named) for named in named_sizes]
-    device = None if demo else Device()
-    path, writer = output or default_folder(simulated=demo) / "roofline.png", shared.new_writer(overwrite)
-    writer.prepare([path])
-    with catching_signals(end_at_the_next) as signals:
-        with open_sampler(source, root, demo=demo) as sampler:
-            result = measure_peaks(
-                sampler, device, seconds, models, signals.stop, lambda name: tell(f"Measuring {name}")
-            )
-        try:
-            if not demo and not result.bytes_per_second:
-                raise JetgaugeError(
-                    "The run ended before the bandwidth was measured, so there is no roofline."
-                )
-            from jetgauge.views.plots import plot_roofline, png
-
-            writer.write(path, png(plot_roofline(result)))
-        finally:  # the figures survive a picture that cannot be written, and the picture a closed pipe
-            if as_json:
-                show_json(result, indent=0)
-            else:
-                show(render_peaks(result))
-    tell(f"Wrote {path}")
-    sys.exit(1 if result.failures else 0)

@@ -11,6 +11,7 @@ import click
 
 from jetgauge.cli.console import prepare_streams, tell
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.python import spare_the_cores
 from jetgauge.support.version import __version__
 
 # Each is a function in the module of its name. The summaries stand here so that --help imports none.
@@ -28,7 +29,6 @@ COMMANDS = {
     "jobs": "List, follow and stop container load jobs.",
     "capture": "Save a scrubbed snapshot of this board for a bug report.",
 }
-_HOUSED_WITH = {"bench": "load", "capture": "doctor"}
 _OUTPUT_FAULTS = {
     errno.EPIPE: "the program that was reading it has closed the pipe.",
     errno.EIO: "the terminal has gone.",
@@ -44,7 +44,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = importlib.import_module(f"jetgauge.cli.{_HOUSED_WITH.get(cmd_name, cmd_name)}")
+        module = importlib.import_module(f"jetgauge.cli.{cmd_name}")
         command: click.Command = getattr(module, cmd_name)
         return command
 
@@ -54,6 +54,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         prepare_streams()
+        spare_the_cores()
         try:
             return super().invoke(ctx)
         except JetgaugeError as error:

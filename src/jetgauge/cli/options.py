@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import re
 from pathlib import Path
@@ -12,7 +13,7 @@ import click
 
 from jetgauge.cli.console import tell
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.support.times import parse_duration
+from jetgauge.support.times import SHORTEST_INTERVAL_SECONDS, parse_duration, show_duration
 
 if TYPE_CHECKING:
     from jetgauge.runs.requirements import Requirement
@@ -38,11 +39,14 @@ def duration(value: object) -> float:
     return seconds
 
 
-def _row_interval(value: object) -> float:
-    seconds = duration(value)
-    if seconds < 0.1:
-        raise click.BadParameter("The board's figures change no faster than every 0.1 s.")
-    return seconds
+def duration_within(least: float, most: float = math.inf) -> Callable[[object], float]:
+    def within(value: object) -> float:
+        if least <= (seconds := duration(value)) <= most:
+            return seconds
+        limits = f"from {least:g} s to {show_duration(most)}" if most < math.inf else f"{least:g} s or more"
+        raise click.BadParameter(f"It must be {limits}.")
+
+    return within
 
 
 def _report_path(value: object) -> Path:
@@ -100,7 +104,7 @@ require_option = click.option(
 )
 interval_option = click.option(
     "--interval",
-    type=_row_interval,
+    type=duration_within(SHORTEST_INTERVAL_SECONDS),
     default="1",
     show_default=True,
     metavar="DURATION",
@@ -223,11 +227,10 @@ def _with_access(command: Command) -> Command:
 
 
 def _secret(path: Path | None, name: str) -> str | None:
+    from jetgauge.http.security import read_secret
+
     variable = f"{_ENVIRONMENT}_{name}"
-    try:
-        secret = path.read_text("utf-8-sig").strip() if path else os.environ.get(variable, "").strip()
-    except (OSError, UnicodeError) as error:
-        raise click.FileError(str(path), "it is not readable text") from error
+    secret = (read_secret(path) if path else os.environ.get(variable, "")).strip()
     if (path and not secret) or not secret.isprintable() or (name == "TOKEN" and not secret.isascii()):
         raise click.UsageError(f"{path or variable} must hold the {name.lower()} alone, on one line.")
     return secret or None

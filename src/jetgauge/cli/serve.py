@@ -9,9 +9,10 @@ from typing import Any, Callable
 import click
 
 from jetgauge.cli.console import catching_signals, tell
-from jetgauge.cli.options import demo_option, duration, root_option, source_option
+from jetgauge.cli.options import demo_option, duration_within, root_option, source_option
 from jetgauge.http.address import Address, parse_address
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.times import SHORTEST_INTERVAL_SECONDS
 
 
 def listen_address(value: object) -> Address:
@@ -46,7 +47,7 @@ def _file_option(name: str, text: str) -> Callable[[Callable[..., Any]], Callabl
 @demo_option
 @click.option(
     "--interval",
-    type=duration,
+    type=duration_within(SHORTEST_INTERVAL_SECONDS, 1),
     default="1s",
     show_default=True,
     metavar="DURATION",
@@ -84,10 +85,6 @@ def serve(
     /GPUMetrics.csv  the last ten minutes
     /                the live page
     """
-    if not 0.1 <= interval <= 1:
-        raise click.BadParameter(
-            "It must be from 0.1s to 1s, however rarely you scrape.", param_hint="--interval"
-        )
     if bool(tls_cert) != bool(tls_key):
         raise click.UsageError("Give both --tls-cert and --tls-key.")
     click.get_current_context().with_resource(

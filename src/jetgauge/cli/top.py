@@ -11,20 +11,20 @@ import click
 from jetgauge.cli.console import catching_signals, show_json, tell
 from jetgauge.cli.options import (
     demo_option,
-    duration,
+    duration_within,
     json_option,
     prometheus_options,
     root_option,
     source_option,
 )
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.times import SHORTEST_INTERVAL_SECONDS
 
 if TYPE_CHECKING:
     from jetgauge.traces.prometheus.client import Prometheus
     from jetgauge.views.top import View
     from jetgauge.views.top.polling import Row
 
-_SHORTEST_INTERVAL_SECONDS = 0.1
 _ONCE_INTERVAL_SECONDS = 0.25  # a process's shares take two readings, within the second that is watched
 _FIRST_ANSWERS_SECONDS = 0.1  # so that a table's first frame is seldom empty
 
@@ -36,7 +36,7 @@ _FIRST_ANSWERS_SECONDS = 0.1  # so that a table's first frame is seldom empty
 @demo_option
 @click.option(
     "--interval",
-    type=duration,
+    type=duration_within(SHORTEST_INTERVAL_SECONDS),
     metavar="DURATION",
     help="Time between updates.  [default: 1s, or 5s with --prometheus]",
 )
@@ -67,12 +67,8 @@ def top(
         raise click.UsageError(
             "Choose one: exporter URLs, --prometheus, or a board by --source, --root or --demo."
         )
-    if interval and interval < _SHORTEST_INTERVAL_SECONDS:
-        raise click.BadParameter(
-            f"It must be {_SHORTEST_INTERVAL_SECONDS} s or more.", param_hint="--interval"
-        )
 
-    output = Output.JSON if as_json else Output.ONCE if once else Output.LIVE
+    output = Showing.JSON if as_json else Showing.ONCE if once else Showing.LIVE
     if urls:
         exporters(urls, interval or 1.0, output)
     elif prometheus:
@@ -81,13 +77,13 @@ def top(
         board(source, root, demo=demo, interval_seconds=interval or 1.0, output=output)
 
 
-class Output(enum.Enum):
+class Showing(enum.Enum):
     LIVE = enum.auto()  # where standard output is a terminal
     ONCE = enum.auto()
     JSON = enum.auto()
 
 
-def board(source: str, root: Path, *, demo: bool, interval_seconds: float, output: Output) -> None:
+def board(source: str, root: Path, *, demo: bool, interval_seconds: float, output: Showing) -> None:
     from jetgauge.sampling.choice import is_url
     from jetgauge.sampling.sampler import open_sampler
     from jetgauge.sources.source import Energy
@@ -103,7 +99,7 @@ def board(source: str, root: Path, *, demo: bool, interval_seconds: float, outpu
     ) as sampler:
         if not is_live:
             sampler.wait_for_load()
-        if output is Output.JSON:
+        if output is Showing.JSON:
             show_json(sampler.latest(), indent=0)
             return
         view = BoardView(sampler.latest, Owners(None if demo or is_url(source) else root), interval_seconds)
@@ -113,21 +109,21 @@ def board(source: str, root: Path, *, demo: bool, interval_seconds: float, outpu
             terminal.print_once(view.page)
 
 
-def exporters(urls: Sequence[str], interval_seconds: float, output: Output) -> None:
-    from jetgauge.views.top.fleet import TableView
+def exporters(urls: Sequence[str], interval_seconds: float, output: Showing) -> None:
+    from jetgauge.views.top.fleet import FleetView
     from jetgauge.views.top.polling import exporter_pollers, polling, wait_for_answers
 
     with polling(exporter_pollers(urls, interval_seconds), interval_seconds) as pollers:
         if _is_live(output):
             wait_for_answers(pollers, _FIRST_ANSWERS_SECONDS)
-            _watch(TableView(pollers), min(interval_seconds, 1.0))
+            _watch(FleetView(pollers), min(interval_seconds, 1.0))
         else:
             wait_for_answers(pollers)
             _print_rows([row for poller in pollers for row in poller.rows()], output)
 
 
-def fleet(prometheus: Prometheus, interval_seconds: float, output: Output) -> None:
-    from jetgauge.views.top.fleet import TableView
+def fleet(prometheus: Prometheus, interval_seconds: float, output: Showing) -> None:
+    from jetgauge.views.top.fleet import FleetView
     from jetgauge.views.top.polling import Poller, polling, prometheus_rows, wait_for_answers
 
     if not _is_live(output):
@@ -136,7 +132,7 @@ def fleet(prometheus: Prometheus, interval_seconds: float, output: Output) -> No
     poller = Poller(prometheus.url, lambda: prometheus_rows(prometheus), interval_seconds)
     with polling([poller], interval_seconds) as pollers:
         wait_for_answers(pollers, _FIRST_ANSWERS_SECONDS)
-        _watch(TableView(pollers), min(interval_seconds, 1.0))
+        _watch(FleetView(pollers), min(interval_seconds, 1.0))
 
 
 def _watch(view: View, interval_seconds: float) -> None:
@@ -146,18 +142,18 @@ def _watch(view: View, interval_seconds: float) -> None:
         watch(view, interval_seconds, signals.descriptor)
 
 
-def _is_live(output: Output) -> bool:
+def _is_live(output: Showing) -> bool:
     from jetgauge.views import top as terminal
 
-    return output is Output.LIVE and terminal.is_interactive()
+    return output is Showing.LIVE and terminal.is_interactive()
 
 
-def _print_rows(rows: Sequence[Row], output: Output) -> None:
+def _print_rows(rows: Sequence[Row], output: Showing) -> None:
     from jetgauge.views import top as terminal
     from jetgauge.views.top.fleet import by_name, table
 
     rows = by_name(rows)
-    if output is Output.JSON:
+    if output is Showing.JSON:
         show_json(rows, indent=0)
     else:
         terminal.print_once(lambda console: table(rows, console))

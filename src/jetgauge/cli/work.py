@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Sequence
 import click
 
 from jetgauge.cli.console import tell
-from jetgauge.cli.options import Command, duration
+from jetgauge.cli.options import Command, duration_within
 from jetgauge.support.errors import JetgaugeError
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ _OPTIONS = (
     bits_option,
     click.option(
         "--idle",
-        type=duration,
+        type=duration_within(1, 3600),
         metavar="DURATION",
         help="First measure the idle power for so long, for the energy above it.",
     ),
@@ -100,8 +100,6 @@ def work_options(command: Command) -> Command:
         idle: float | None,
         **others: Any,
     ) -> Any:
-        if idle and not 1 <= idle <= 3600:
-            raise click.BadParameter("It must be from 1 s to an hour.", param_hint="--idle")
         work = WorkOptions(list(map(_count, count)), model, bits, idle)
         return command(*arguments, work=work, **others)
 

@@ -34,7 +34,7 @@ class Cause(enum.Enum):
         return self.value
 
 
-class Phase(msgspec.Struct):
+class FoundPhase(msgspec.Struct):
     start_seconds: float
     end_seconds: float
     verdict: Verdict
@@ -73,7 +73,7 @@ class Assessment(msgspec.Struct):
     evidence: Dict[str, float]  # means over the phases that gave the verdict
     means: Dict[str, float]  # over the whole time
     peaks: Dict[str, float]
-    phases: List[Phase]
+    phases: List[FoundPhase]
     phases_omitted: int  # of a very long run, only the longest phases are listed
     limits: List[Limit]
     notes: List[str]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from jetgauge.diagnosis.assessment import Limit
-from jetgauge.diagnosis.bottleneck import (
+from jetgauge.diagnosis.evidence import (
     BANDWIDTH_FREE_BELOW,
     FED_FROM,
     JETSON_HOT_FROM,

@@ -25,7 +25,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jetgauge.diagnosis.assessment import Verdict
-from jetgauge.diagnosis.bottleneck import BANDWIDTH_FREE_BELOW, LIGHT_FROM, Signals, signals
+from jetgauge.diagnosis.evidence import BANDWIDTH_FREE_BELOW, LIGHT_FROM, Evidence, evidence_of
 from jetgauge.diagnosis.rules import RULES, decide
 from jetgauge.model import quantities as q
 from jetgauge.model.quantities import Quantity
@@ -57,7 +57,7 @@ class Phases(NamedTuple):
     rows: Indices  # how many it has
     seconds: Values
     means: dict[Quantity, Values]
-    signals: Signals
+    evidence: Evidence
     rules: NDArray[np.int8]  # the place in RULES of the one that holds
 
     @property
@@ -103,7 +103,7 @@ def _cut(trace: Trace, idle_below: float) -> Phases:
 class _Cutter:
     def __init__(self, trace: Trace, idle_below: float) -> None:
         self._trace = trace
-        self._signals = partial(signals, trace, idle_below=idle_below)
+        self._evidence = partial(evidence_of, trace, idle_below=idle_below)
         self._clock = np.r_[0, np.cumsum(trace.lengths)]  # the measured seconds before each row, and in all
         self._outages = is_outage(trace.lengths)
         after_long_gap = trace.follows_gap & (np.diff(trace.times, prepend=0) > SHORTEST_SECONDS)
@@ -115,7 +115,7 @@ class _Cutter:
         """Steps 1 to 3."""
         trace, every = self._trace, np.ones(len(self._trace), bool)
         never, forever = (np.broadcast_to(each, len(trace)) for each in (0.0, np.inf))
-        alone = self._signals(
+        alone = self._evidence(
             trace.series, seconds=forever, settled=every, whole=every, outage=self._outages, emc_high=never
         )
         row_kinds = _KIND_OF_RULE[decide(alone)]
@@ -163,7 +163,7 @@ class _Cutter:
             watched / _EMC_LAG_SECONDS
         )
         is_high = np.where(np.isnan(emc), np.nan, emc >= BANDWIDTH_FREE_BELOW)
-        found = self._signals(
+        found = self._evidence(
             means,
             seconds=clock[stops] - clock[starts],
             settled=whole & (is_long | (is_level & ~seen_to_begin)),

@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jetgauge.diagnosis.assessment import Cause, Verdict
-from jetgauge.diagnosis.bottleneck import (
+from jetgauge.diagnosis.evidence import (
     BANDWIDTH_BOUND_FROM,
     BANDWIDTH_FREE_BELOW,
     FED_FROM,
     LOWEST_MEMORY_CEILING_HERTZ,
     SATURATED_FROM,
     TOP_MEMORY_CLOCK_FROM,
-    Signals,
+    Evidence,
 )
 from jetgauge.model.modules import AMD, INTEL, MODULES, maker_of
 from jetgauge.model.reading import IDLE_BELOW
@@ -37,12 +37,12 @@ _AT_WORK_FROM = 0.2  # for a card's arithmetic or its DRAM
 class Rule(NamedTuple):
     verdict: Verdict
     cause: Cause | None
-    holds: Callable[[Signals], Mask]
-    reason: str  # follows "The GPU was busy 50% of the time"; a format string over the fields of Signals
+    holds: Callable[[Evidence], Mask]
+    reason: str  # follows "The GPU was busy 50% of the time"; a format string over the fields of Evidence
     advice: str | Callable[[Trace], str]
     has_evidence: bool = True  # otherwise its time counts neither as work nor as rest
 
-    def explain(self, found: Signals, index: int) -> str:
+    def explain(self, found: Evidence, index: int) -> str:
         figures = {name: float(values[index]) for name, values in found._asdict().items()}
         busy = min(figures["busy"], 1.0)
         opening = "" if np.isnan(busy) else f"The GPU was busy {busy:.{int(busy < IDLE_BELOW)}%} of the time"
@@ -112,12 +112,12 @@ def _for_no_traffic(trace: Trace) -> str:
     )
 
 
-def _fills_the_memory(s: Signals) -> Mask:
+def _fills_the_memory(s: Evidence) -> Mask:
     is_fed = (s.busy >= FED_FROM) & (s.emc_while_busy >= BANDWIDTH_BOUND_FROM) & s.settled
     return is_fed | ((s.busy >= 0.5) & (s.emc >= BANDWIDTH_BOUND_FROM))
 
 
-def _bound_by_arithmetic(s: Signals) -> Mask:
+def _bound_by_arithmetic(s: Evidence) -> Mask:
     """A matrix product at its limit keeps the DRAM up to 70% active."""
     leads = (s.arithmetic >= 1.5 * s.dram) | ((s.arithmetic >= 0.8) & (s.arithmetic > s.dram))
     return leads & (s.arithmetic >= _AT_WORK_FROM)
@@ -278,7 +278,7 @@ RULES: tuple[Rule, ...] = (
 # fmt: on
 
 
-def decide(found: Signals) -> NDArray[np.int8]:
+def decide(found: Evidence) -> NDArray[np.int8]:
     """For each row or phase, the index of the first rule that holds."""
     chosen = np.zeros(len(found.busy), np.int8)
     for index in reversed(range(len(RULES))):

@@ -10,7 +10,7 @@ import math
 from typing import Mapping, NamedTuple, Sequence
 
 from jetgauge.diagnosis.assessment import Cause, Ruling, Verdict
-from jetgauge.diagnosis.bottleneck import FED_FROM
+from jetgauge.diagnosis.evidence import FED_FROM
 from jetgauge.diagnosis.rules import ADVICE
 from jetgauge.model.reading import IDLE_BELOW, is_capped
 from jetgauge.support.spread import Spread, ratio
@@ -22,7 +22,7 @@ _MOST_ERROR = 0.1  # of a sensitivity, unless the lead is far larger
 _VARY_ALL = "Vary gpu-clock, memory-clock and cpu-clock together."
 
 
-class Step(NamedTuple):
+class Timing(NamedTuple):
     megahertz: float  # the ceiling
     speed: Spread
 
@@ -34,7 +34,7 @@ class Sensitivity(NamedTuple):
     to_megahertz: float
 
 
-def sensitivity(top: Step, lower: Sequence[Step], used_megahertz: float | None) -> Sensitivity | None:
+def sensitivity(top: Timing, lower: Sequence[Timing], used_megahertz: float | None) -> Sensitivity | None:
     """From the first ceiling below the clock that was used, which a governor may hold under the top."""
     for step in sorted(lower, reverse=True):
         gain = ratio(top.speed, step.speed)
@@ -50,7 +50,7 @@ def sensitivity(top: Step, lower: Sequence[Step], used_megahertz: float | None) 
     return None
 
 
-def rule(found: Mapping[str, Sensitivity], busy: float | None) -> Ruling:
+def ruling_of(found: Mapping[str, Sensitivity], busy: float | None) -> Ruling:
     """`busy` is the GPU's share of the whole time, with no clock lowered."""
     if not found:
         return Ruling(

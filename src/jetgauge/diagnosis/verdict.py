@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jetgauge.diagnosis.assessment import Assessment, Cause, Phase, Ruling, Verdict
-from jetgauge.diagnosis.bottleneck import Signals
+from jetgauge.diagnosis.assessment import Assessment, Cause, FoundPhase, Ruling, Verdict
 from jetgauge.diagnosis.doctor.missing import AWAKE_FOR_BUSY
+from jetgauge.diagnosis.evidence import Evidence
 from jetgauge.diagnosis.limits import find_limits
 from jetgauge.diagnosis.phases import IDLE, SHORTEST_SECONDS, VERDICTS, Phases, find_phases
 from jetgauge.diagnosis.rules import ADVICE, RULES
 from jetgauge.model import quantities as q
 from jetgauge.model.modules import INTEL, Module, maker_of
 from jetgauge.model.quantities import displayed
-from jetgauge.model.trace import Mask, Trace, Values, weighted_mean
+from jetgauge.model.trace import Mask, Trace, weighted_mean
 
 MOST_PHASES = 50
 KNOWN_THROUGHOUT = 0.95  # of the time for which the power must be known, for there to be an energy
@@ -48,7 +48,7 @@ def judge(trace: Trace) -> Assessment:
         advice="Record for longer.",
         evidence={},
         means=means,
-        peaks=displayed({quantity: _peak(values) for quantity, values in trace.series.items()}),
+        peaks=displayed({quantity: trace.peak(quantity) for quantity in trace.series}),
         phases=[],
         phases_omitted=0,
         limits=[],
@@ -78,10 +78,6 @@ def _energy(trace: Trace) -> float | None:
     return round((trace.mean(watts) or 0) * trace.seconds, 3)
 
 
-def _peak(values: Values) -> float:
-    return float(np.fmax.reduce(values, initial=-np.inf))
-
-
 def _coverage_notes(trace: Trace) -> list[str]:
     notes = [AWAKE_FOR_BUSY] if maker_of(trace.subject.gpu_name) == INTEL else []
     if gaps := trace.gaps:
@@ -104,9 +100,9 @@ def _voters(phases: Phases) -> Mask:
     working = phases.working
     if not working.any():
         # A run is not idle if the GPU was busy in a time of which nothing else is known.
-        unexplained = (phases.kinds != IDLE) & np.isfinite(phases.signals.busy)
+        unexplained = (phases.kinds != IDLE) & np.isfinite(phases.evidence.busy)
         return next(marks for marks in (unexplained, phases.kinds == IDLE, ~working) if marks.any())
-    busy = np.where(working, phases.signals.busy, 0)
+    busy = np.where(working, phases.evidence.busy, 0)
     light = busy < _BACKGROUND_BELOW
     busy_seconds = busy * phases.seconds
     return working & ~light if busy_seconds[light].sum() < busy_seconds[~light].sum() else working
@@ -126,7 +122,9 @@ def _decide_run(assessment: Assessment, trace: Trace, phases: Phases) -> None:
     winners = voters & (kinds == shares.argmax())
     rule_index = np.bincount(phases.rules[winners], seconds[winners]).argmax()
     winners &= phases.rules == rule_index
-    pooled = Signals(*(np.array([weighted_mean(each, seconds * winners)], float) for each in phases.signals))
+    pooled = Evidence(
+        *(np.array([weighted_mean(each, seconds * winners)], float) for each in phases.evidence)
+    )
     rule = RULES[rule_index]
     assessment.verdict, assessment.cause, assessment.advice = rule.verdict, rule.cause, rule.advise(trace)
     assessment.reason, assessment.evidence = rule.explain(pooled, 0), _evidence(phases, winners)
@@ -141,24 +139,24 @@ def _evidence(phases: Phases, chosen: Mask) -> dict[str, float]:
     return displayed({quantity: weighted_mean(means, weights) for quantity, means in phases.means.items()})
 
 
-def _listed(trace: Trace, phases: Phases) -> list[Phase]:
+def _listed(trace: Trace, phases: Phases) -> list[FoundPhase]:
     listed, ends = [], trace.ends
     for index in np.sort(np.argsort(-phases.seconds, kind="stable")[:MOST_PHASES]):
         start, rule = phases.starts[index], RULES[phases.rules[index]]
         listed.append(
-            Phase(
+            FoundPhase(
                 start_seconds=round(float(trace.times[start]), 3),
                 end_seconds=round(float(ends[start + phases.rows[index] - 1]), 3),
                 verdict=rule.verdict,
                 cause=rule.cause,
-                reason=rule.explain(phases.signals, index),
+                reason=rule.explain(phases.evidence, index),
                 evidence=displayed({each: float(means[index]) for each, means in phases.means.items()}),
             )
         )
     return listed
 
 
-class Shares(NamedTuple):
+class PeakShares(NamedTuple):
     """What one of our own loads achieved, of a module's peaks at the clocks in force."""
 
     arithmetic: float
@@ -180,10 +178,10 @@ class Shares(NamedTuple):
 
 def shares_of_peaks(
     module: Module, flops: float, bytes_per_second: float, gpu_hertz: float | None, memory_hertz: float | None
-) -> Shares:
+) -> PeakShares:
     """`flops` are fp32. Where a clock's ceiling is unknown, the rated clock stands in."""
     clock_share = gpu_hertz / (module.gpu_mhz * 1e6) if gpu_hertz else 1.0
-    return Shares(
+    return PeakShares(
         flops / (module.fp32_flops * clock_share),
         bytes_per_second / module.bandwidth_bytes_per_second(memory_hertz),
     )

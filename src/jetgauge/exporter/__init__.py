@@ -12,7 +12,7 @@ from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamil
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector, CollectorRegistry
 
-from jetgauge.http.server import Format, Response, Route, wanted_format
+from jetgauge.http.server import Exposition, Response, Route, wanted_format
 from jetgauge.model.metrics import BY_SHORT_NAME, METRICS
 from jetgauge.model.reading import Reading
 
@@ -71,9 +71,9 @@ class Renderer:
         self._series: _Series = []
         self._values: tuple[float, ...] = ()
         self._layouts: dict[str, bytes] = {}
-        self._responses: dict[Format, Response] = {}
+        self._responses: dict[Exposition, Response] = {}
 
-    def response(self, reading: Reading, wanted: Format) -> Response:
+    def response(self, reading: Reading, wanted: Exposition) -> Response:
         with self._lock:
             if reading is not self._reading or len(self._responses) > _MAX_FORMATS:
                 self._take(reading)
@@ -116,7 +116,7 @@ class _Blanks(Collector):
         return iter(families.values())
 
 
-def _layout(series: _Series, wanted: Format) -> bytes:
+def _layout(series: _Series, wanted: Exposition) -> bytes:
     registry = CollectorRegistry()
     registry.register(_Blanks(series))
     # A label cannot pose as a blank, because line breaks in labels are escaped.

@@ -8,9 +8,7 @@ from __future__ import annotations
 
 import io
 import logging
-import os
 import socket
-import sys
 import threading
 import time
 import zlib
@@ -23,6 +21,7 @@ import msgspec
 from jetgauge.exporter.history import Excerpt, History
 from jetgauge.http.server import Request, Response, wanted_format
 from jetgauge.model.reading import Process, Reading
+from jetgauge.support import python
 
 IDLE_SECONDS = 15.0  # with no question, after which the process ends
 
@@ -31,8 +30,6 @@ _GZIPPED_FROM_BYTES = 1000
 _GZIP, _IS_GZIPPED = 16 + zlib.MAX_WBITS, ("Content-Encoding", "gzip")
 _HUNG_SECONDS = 60.0
 _REST_SECONDS = 5.0  # after a failure, so that requests cannot start one process after another
-# Not -m, which would import whatever lies in the current folder, perhaps as root.
-_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from {} import main; main()"
 
 _NOT_READY = Response(
     b"The figures are not ready yet.\n",
@@ -206,9 +203,9 @@ def _started(module: str) -> Iterator[socket.socket]:
     with link:
         with far_end:
             process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM.format(module), *sys.path],
+                python.command(module, "main"),
                 stdin=far_end.fileno(),
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # or numpy starts one for each core
+                env=python.our_environment(),
                 start_new_session=True,  # Ctrl-C is for the exporter
             )
         link.settimeout(_HUNG_SECONDS)

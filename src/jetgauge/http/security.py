@@ -11,6 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.files import read_text
 
 _MAX_SECRET_BYTES = 64 * 1024
 _HASH_PREFIXES = ("$2a$", "$2b$", "$2y$", "$apr1$", "$5$", "$6$", "{SHA}")
@@ -54,12 +55,15 @@ class Credentials:
 
 def is_local(peer: str, headers: Message) -> bool:
     """Whether a request began on this machine. One that a proxy here passes on began elsewhere."""
-    return _is_loopback(peer) and not any(name in headers for name in _PROXY_HEADERS)
+    return is_loopback(peer) and not any(name in headers for name in _PROXY_HEADERS)
 
 
 @lru_cache(maxsize=64)
-def _is_loopback(peer: str) -> bool:
-    address = ipaddress.ip_address(peer.partition("%")[0])
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host.strip("[]").partition("%")[0])
+    except ValueError:
+        return host == "localhost"
     # A listener on [::] sees 127.0.0.1 as ::ffff:127.0.0.1.
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
@@ -80,17 +84,13 @@ def _basic(line: str, path: Path) -> bytes:
     return base64.b64encode(line.encode())
 
 
+def read_secret(path: Path) -> str:
+    return read_text(path, _MAX_SECRET_BYTES, "a file of credentials")
+
+
 def _lines(path: Path) -> list[str]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(_MAX_SECRET_BYTES + 1)
-    except OSError as error:
-        raise JetgaugeError(f"Cannot read {path}: {error.strerror}. Check its name and owner.") from error
-    except UnicodeError as error:
-        raise JetgaugeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    if len(text) > _MAX_SECRET_BYTES:
-        raise JetgaugeError(f"{path} is over {_MAX_SECRET_BYTES // 1024} KiB. Name the credentials file.")
-    lines = [line for line in map(str.strip, text.split("\n")) if line and not line.startswith("#")]
+    text = read_secret(path)
+    lines = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
     if not lines:
         raise JetgaugeError(
             f"{path} is empty, or has only comments. Write one credential on each line, with no # before it."

@@ -247,7 +247,7 @@ def _hang_up(connection: socket.socket, how: int = socket.SHUT_RDWR) -> None:
         socket.socket.shutdown(connection, how)
 
 
-class Format(NamedTuple):
+class Exposition(NamedTuple):
     encode: Callable[[CollectorRegistry], bytes]
     content_type: str
     gzipped: bool
@@ -261,7 +261,7 @@ class Format(NamedTuple):
         return Response(body, self.content_type, headers=(("Content-Encoding", "gzip"),))
 
 
-def wanted_format(headers: Message) -> Format:
+def wanted_format(headers: Message) -> Exposition:
     return _negotiate(headers.get("Accept", ""), headers.get("Accept-Encoding", ""))
 
 
@@ -276,6 +276,6 @@ def metrics_route(registry: CollectorRegistry) -> Callable[[Message], Response]:
 
 
 @lru_cache(maxsize=16)
-def _negotiate(accept: str, accept_encoding: str) -> Format:
+def _negotiate(accept: str, accept_encoding: str) -> Exposition:
     encode, content_type = choose_encoder(" ".join(accept.split()))  # part of it comes back in a header
-    return Format(encode, content_type, gzip_accepted(accept_encoding))
+    return Exposition(encode, content_type, gzip_accepted(accept_encoding))

@@ -7,14 +7,14 @@ import select
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Sequence
 
 from jetgauge.loadgen.result import HUNG, KILLED, NOT_READY, Failure, LoadAbortedError
-from jetgauge.support.text import printable
+from jetgauge.support import python
+from jetgauge.support.text import last_line, say
 
 JOB_ARGUMENTS = ("load", "--as-job")
 _LAST_WORDS_BYTES = 2000
@@ -56,7 +56,7 @@ class Channel(ABC):
         """End our own processes at once."""
 
 
-class Child:
+class SocketProcess:
     """A process whose standard input and output are `socket`. It is out of reach of the terminal's Ctrl-C."""
 
     def __init__(self, command: Sequence[str]) -> None:
@@ -89,12 +89,11 @@ class Child:
 class ProcessChannel(Channel):
     """A process for each card keeps one's fault, hang or pace from the others."""
 
-    _child: Child | None = None
+    _child: SocketProcess | None = None
 
     def open(self) -> None:
-        start = f"import sys; sys.path[:] = {sys.path!r}; from jetgauge.cli.main import main; main()"
         try:
-            self._child = Child([sys.executable, "-c", start, *JOB_ARGUMENTS])
+            self._child = SocketProcess([*python.command("jetgauge.cli.main", "main"), *JOB_ARGUMENTS])
         except OSError as error:
             raise LoadAbortedError(NOT_READY, f"Cannot start its process: {error.strerror}.") from error
         self._socket = self._child.socket
@@ -126,7 +125,5 @@ def ended(status: int, errors: bytes) -> Failure:
     return Failure(KILLED, f"The load ended with status {status}. {last_line(errors)}".rstrip())
 
 
-def last_line(errors: bytes) -> str:
-    """As a sentence."""
-    lines = errors.decode(errors="replace").strip().splitlines()
-    return printable(lines[-1]).strip()[:300].rstrip(".") + "." if lines else ""
+def last_sentence(errors: bytes) -> str:
+    return say("", last_line(errors).rstrip("."), ".")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from email.message import Message
-from typing import Callable, Iterator
+from typing import Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector, CollectorRegistry
@@ -14,9 +14,9 @@ from jetgauge.http.server import Response, Server, metrics_route
 from jetgauge.loadgen.runner import Progress
 from jetgauge.model import metrics as declared
 from jetgauge.model.metrics import LoadMetric
+from jetgauge.support.ticker import wait_until
 
 _MAX_LINGER_SECONDS = 20.0  # enough for Prometheus' usual 15 s
-_POLL_SECONDS = 0.02
 
 
 class LoadMetrics(Collector):
@@ -41,19 +41,19 @@ class LoadMetrics(Collector):
         yield from families.values()
 
     def wait_for_scrape(self, seconds: float, stop: threading.Event) -> bool:
-        return _wait(lambda: self._scraped_at is not None, seconds, stop)
+        wait_until(lambda: self._scraped_at is not None or stop.is_set(), seconds)
+        return self._scraped_at is not None
 
     def linger(self, stop: threading.Event) -> None:
         """If anything scrapes this run, give it the final figures."""
         if self._scraped_at is not None:
             ended = time.monotonic()
             seconds = min(2 * self._longest_gap_seconds + 1, _MAX_LINGER_SECONDS)
-            _wait(
-                lambda: (self._scraped_at or 0) > ended,
+            wait_until(
+                lambda: (self._scraped_at or 0) > ended or stop.is_set(),
                 seconds if self._longest_gap_seconds else _MAX_LINGER_SECONDS,
-                stop,
             )
-            time.sleep(5 * _POLL_SECONDS)  # the answer is still on its way
+            time.sleep(0.1)  # the answer is still on its way
 
     def _answer(self, headers: Message) -> Response:
         now = time.monotonic()
@@ -77,10 +77,3 @@ class LoadMetrics(Collector):
             yield declared.OPERATIONS, [workload], tally.operations or None
             yield declared.BYTES, [workload], tally.bytes_moved or None
             yield declared.ERRORS, [workload], tally.errors
-
-
-def _wait(condition: Callable[[], bool], seconds: float, stop: threading.Event) -> bool:
-    deadline = time.monotonic() + seconds
-    while not condition() and not stop.is_set() and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
-    return condition()

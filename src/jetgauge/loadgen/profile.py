@@ -1,8 +1,8 @@
 """Load profiles: what they hold, and reading them from TOML."""
 
 import hashlib
+import os
 import re
-import sys
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Tuple, Union
 
@@ -11,6 +11,7 @@ import msgspec
 from jetgauge.loadgen.catalog import KINDS, Kind
 from jetgauge.loadgen.pacer import SETTLE_SECONDS
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.files import read_text
 from jetgauge.support.times import parse_duration
 
 MAX_PROFILE_BYTES = 256 * 1024
@@ -191,21 +192,14 @@ def read_profile(source: str) -> Tuple[str, str]:
     if name in KINDS:
         description = KINDS[name].description
         return name, f'description = "{description}"\n\n[[phase]]\nworkload = "{name}"\nduration = "30s"\n'
-    name = "stdin" if source == "-" else source
-    try:
-        with sys.stdin.buffer if source == "-" else Path(source).open("rb") as file:
-            content = file.read(MAX_PROFILE_BYTES + 1)
-        if len(content) > MAX_PROFILE_BYTES:
-            raise JetgaugeError(f"{name} is over the limit of {MAX_PROFILE_BYTES // 1024} KiB for a profile.")
-        return name, content.decode("utf-8-sig")
-    except FileNotFoundError as error:
+    if source == "-":
+        return "stdin", read_text(None, MAX_PROFILE_BYTES, "a profile")
+    if not os.path.exists(source):  # noqa: PTH110 - it never raises
         raise JetgaugeError(
-            f"{source} is neither a built-in profile nor a file. `jetgauge load --list` shows the built-ins."
-        ) from error
-    except OSError as error:
-        raise JetgaugeError(f"Cannot read {name}: {error.strerror}. Name a TOML profile.") from error
-    except UnicodeError as error:
-        raise JetgaugeError(f"{name} is not UTF-8 text. Save the profile as UTF-8.") from error
+            f"{source} is neither a built-in profile nor a file.",
+            "`jetgauge load --list` shows the built-ins.",
+        )
+    return source, read_text(Path(source), MAX_PROFILE_BYTES, "a profile")
 
 
 def parse_profile(text: str, name: str) -> Profile:

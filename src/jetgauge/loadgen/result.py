@@ -28,8 +28,12 @@ class Failure(msgspec.Struct):
     detail: str
     fix: str = ""
 
+    @property
+    def message(self) -> str:
+        return f"{self.detail} {self.fix}".rstrip()
+
     def __str__(self) -> str:
-        return f"FAILED ({self.reason}): {self.detail} {self.fix}".rstrip()
+        return f"FAILED ({self.reason}): {self.message}"
 
 
 class PhaseResult(msgspec.Struct):
@@ -117,5 +121,5 @@ class LoadAbortedError(Exception):
     """Ends a run early, or keeps it from starting. What it has measured so far is still reported."""
 
     def __init__(self, reason: str, detail: str, fix: str = "") -> None:
-        super().__init__(f"{detail} {fix}".rstrip())
         self.failure = Failure(reason, detail, fix)
+        super().__init__(self.failure.message)

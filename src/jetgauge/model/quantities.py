@@ -79,7 +79,6 @@ class Quantity:
         self, each: Callable[[str], Mapping[Labels, T]], gpu: str, is_card: bool
     ) -> list[tuple[T, T | None]]:
         """Those that make up this quantity, each with what is subtracted from it. `each` gives a metric's."""
-        is_card = is_card or (gpu,) in each(CARD_INFO)  # one that is asleep, or Intel's, tells no memory size
         found = [
             (values, each(pick.less)[labels] if pick.less else None)
             for pick in self.picks

@@ -66,6 +66,17 @@ class Gpu(Record):
         return self.integrated is False or self.memory_total_bytes is not None
 
 
+def busy_share(gpu: Gpu, earlier: Optional[Gpu]) -> Optional[float]:
+    """The mean since `earlier`. After a break or a restart, that of about the last second."""
+    if earlier is None or gpu.utilization_ratio is None:
+        return gpu.utilization_ratio
+    if earlier.busy_seconds is None or earlier.observed_seconds is None:
+        return gpu.utilization_ratio
+    busy = (gpu.busy_seconds or 0) - earlier.busy_seconds
+    observed = (gpu.observed_seconds or 0) - earlier.observed_seconds
+    return min(busy / observed, 1) if observed > 0 and busy >= 0 else gpu.utilization_ratio
+
+
 class Cpu(Record):
     online: Optional[bool] = None
     utilization_ratio: Optional[float] = None

@@ -123,6 +123,10 @@ class Trace:
         """Over the time in which the values are known, in all rows or the marked ones."""
         return weighted_mean(values, self.lengths if rows is None else self.lengths * rows)
 
+    def peak(self, quantity: Quantity) -> float | None:
+        highest = float(np.fmax.reduce(self.series.get(quantity, ()), initial=-np.inf))
+        return highest if highest > -np.inf else None
+
     def overlaps(self, start: float, end: float) -> Values:
         """The seconds of each row that lie between these times."""
         return np.clip(self.ends, start, max(start, end)) - np.clip(self.times, start, max(start, end))

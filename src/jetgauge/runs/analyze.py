@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Sequence
 
@@ -62,18 +61,11 @@ def is_journal(path: Path) -> bool:
     return bool(_JOURNAL_NAME.fullmatch(path.name))
 
 
-def is_saved_run(path: Path) -> bool:
-    """Whether it claims to be a run's JSON."""
-    with suppress(OSError), path.open("rb") as file:
-        return saved.FORMAT.encode() in file.read(1000)
-    return False
-
-
 def is_edited(csv: Path) -> bool:
     """Whether the run that is saved beside it was saved with another CSV."""
     if csv.suffix.lower() != ".csv" or not (json := saved.Files.beside(csv).json).is_file():
         return False
-    return is_saved_run(json) and saved.checksum(csv).encode() not in json.read_bytes()
+    return saved.is_saved_run(json) and saved.checksum(csv).encode() not in json.read_bytes()
 
 
 def _runs_in(path: Path, hints: Hints) -> list[Run]:

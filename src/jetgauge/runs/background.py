@@ -28,6 +28,7 @@ from jetgauge.sampling.choice import is_this_machine
 from jetgauge.sampling.counters import Integral
 from jetgauge.sampling.sampler import Sampler, open_sampler
 from jetgauge.sources.source import Energy
+from jetgauge.support import python
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.traces.energy import EnergyCurve, Stretches
 from jetgauge.traces.recorder import Recorder, energy_counter
@@ -36,10 +37,9 @@ _PERIOD_SECONDS = 0.08  # between readings, so that no step of a card's counter 
 _ROW_SECONDS = 0.25  # at most, of the rows that phases are judged by
 _MARGIN_SECONDS = 0.5  # before and after, for the borders of the first and last phase
 _POWER_LAG_SECONDS = 1.0  # of a card's power figure, at most
-_START = "import sys; sys.path[:] = sys.argv[1:]; from jetgauge.runs.background import serve; serve()"
 
 
-class Request(NamedTuple):
+class Settings(NamedTuple):
     source: str
     root: Path
     demo: bool
@@ -60,15 +60,15 @@ class _Recording(NamedTuple):
 class Background:
     """The program's side. It returns from its constructor at the moment at which the recording begins."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Settings) -> None:
         # In a session of its own, it does not get the Ctrl-C that the program may survive.
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, *map(str, sys.path)],
+            python.command(__name__, "serve"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            env=python.our_environment(),
         )
         try:
             self._ask(request)
@@ -134,7 +134,7 @@ def serve() -> None:
     """The other side: a request, then the word to stop. It also ends when the program does."""
     questions, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a library may print
-    request: Request = pickle.load(questions)
+    request: Settings = pickle.load(questions)
     source, root, demo = request[:3]
     try:
         with open_sampler(
@@ -146,7 +146,7 @@ def serve() -> None:
     _send(answer, answers)
 
 
-def _record(sampler: Sampler, request: Request, questions: IO[bytes], answers: IO[bytes]) -> _Recording:
+def _record(sampler: Sampler, request: Settings, questions: IO[bytes], answers: IO[bytes]) -> _Recording:
     gpu = sampler.latest().choose_gpu(request.gpu)
     idle_watts = measure_idle(sampler, gpu, request.idle_seconds) if request.idle_seconds else None
     plan = Plan(request.interval_seconds, None, _ROW_SECONDS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 import tempfile
 import threading
 import time
@@ -35,6 +36,7 @@ from jetgauge.runs.job import Refusal, Result, Status
 from jetgauge.runs.load import Loaded
 from jetgauge.runs.run import Run
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.ticker import wait_until
 from jetgauge.traces.events import events_of_columns
 
 PREPARING_TIMEOUTS = 6  # a board's first load compiles its kernels
@@ -216,8 +218,10 @@ class BurnIn:
 
     def check(self) -> list[Member]:
         """Wait until each is ready or has failed, and return the ready ones."""
-        while any(member.stage is Stage.CHECKING for member in self.members) and not self._stop.is_set():
-            time.sleep(_POLL_SECONDS / 4)
+        wait_until(
+            lambda: self._stop.is_set() or all(each.stage is not Stage.CHECKING for each in self.members),
+            math.inf,
+        )
         return [member for member in self.members if member.stage is Stage.READY]
 
     def run(self) -> Iterator[tuple[Member, Loaded]]:

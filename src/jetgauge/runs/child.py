@@ -12,8 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
-from jetgauge.runs.output import Listener, Relay, Tap, open_taps
+from jetgauge.runs.taps import Listener, Relay, Tap, open_taps
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.python import users_environment
 
 _OUTPUT, _ERROR = 1, 2
 
@@ -56,7 +57,7 @@ class User(NamedTuple):
             os.setuid(account.pw_uid)
 
         names = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
-        return {"preexec_fn": become, "env": {**os.environ, **names}}
+        return {"preexec_fn": become, "env": {**users_environment(), **names}}
 
     @contextmanager
     def acting(self) -> Iterator[None]:
@@ -112,7 +113,7 @@ class Child:
                 stdout=None if stdout == _OUTPUT else stdout,
                 stderr=None if stderr == _ERROR else stderr,
                 close_fds=False,
-                **(launch.user.process_options() if launch.user else {}),
+                **(launch.user.process_options() if launch.user else {"env": users_environment()}),
             )
         except OSError as error:
             for tap in set(self._taps.values()):

@@ -26,6 +26,7 @@ from jetgauge.runs.measure import Plan, measure
 from jetgauge.runs.run import Run
 from jetgauge.sampling.sampler import Sampler
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.text import last_line
 from jetgauge.tuning.settings import Variation, require_cool
 from jetgauge.tuning.tuner import NeedsRebootError, Tuner
 
@@ -82,7 +83,7 @@ def settled(board: Sampler) -> Reading:
     return board.now()
 
 
-class Progress(NamedTuple):
+class Turn(NamedTuple):
     done: int
     total: int
     configuration: Configuration
@@ -105,9 +106,7 @@ class Comparer:
         self._tail = b""
         self._busy: float | None = None  # of the GPU by itself, after the last run
 
-    def run(
-        self, comparison: Comparison, runs: int, warm_ups: int, on_start: Callable[[Progress], None]
-    ) -> None:
+    def run(self, comparison: Comparison, runs: int, warm_ups: int, on_start: Callable[[Turn], None]) -> None:
         """It fills in the comparison as it goes, so that whatever ends it, what is done is kept."""
         every = comparison.configurations
         # Clocks do not change what a program has to load or compile.
@@ -119,7 +118,7 @@ class Comparer:
                 break
             if configuration.failed or configuration not in comparison.configurations:
                 continue
-            on_start(Progress(done, len(turns), configuration, number))
+            on_start(Turn(done, len(turns), configuration, number))
             try:
                 trial = self._try(configuration)
             except NeedsRebootError as error:
@@ -180,5 +179,4 @@ class Comparer:
         self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
 
     def _last_words(self) -> str:
-        lines = self._tail.decode(errors="replace").strip().splitlines()
-        return f", after printing {lines[-1].strip()!r}" if lines else ""
+        return f", after printing {line!r}" if (line := last_line(self._tail)) else ""

@@ -9,13 +9,13 @@ from functools import cached_property
 from typing import Callable, Mapping, NamedTuple, Sequence
 
 from jetgauge.diagnosis.assessment import Ruling, Verdict
-from jetgauge.diagnosis.bottleneck import FED_FROM
+from jetgauge.diagnosis.evidence import FED_FROM
 from jetgauge.diagnosis.sensitivity import (
     GPU_CLOCK,
     MEMORY_CLOCK,
     Sensitivity,
-    Step,
-    rule,
+    Timing,
+    ruling_of,
     sensitivity,
 )
 from jetgauge.model import quantities as q
@@ -180,16 +180,16 @@ class Comparison:
         if self.sensitivities is None:
             return None
         busy = self.configurations[0].spread(self._busy)
-        return rule(self.sensitivities, busy.mean if busy else None)
+        return ruling_of(self.sensitivities, busy.mean if busy else None)
 
     def _busy(self, run: Run) -> float | None:
         """The GPU's share of the time that the speed is of."""
         return run.work.busy_ratios.get(self.item or "", run.trace.mean(run.trace[q.GPU_UTILIZATION]))
 
-    def _step(self, configuration: Configuration, clock: str) -> Step:
+    def _step(self, configuration: Configuration, clock: str) -> Timing:
         speed = configuration.spread(lambda run: 1 / self.seconds_each(run))
         assert speed
-        return Step(float(str(configuration.settings[clock])), speed)
+        return Timing(float(str(configuration.settings[clock])), speed)
 
     def _contest(self, cost: Callable[[Run], float | None]) -> Contest:
         costs = {

@@ -12,7 +12,7 @@ from typing import Iterable, Iterator, NamedTuple, Pattern
 import numpy as np
 
 from jetgauge.diagnosis.assessment import Cause, Ruling, Verdict
-from jetgauge.diagnosis.bottleneck import BANDWIDTH_BOUND_FROM
+from jetgauge.diagnosis.evidence import BANDWIDTH_BOUND_FROM
 from jetgauge.diagnosis.rules import ADVICE
 from jetgauge.model import quantities as q
 from jetgauge.model.modules import module_named
@@ -21,6 +21,7 @@ from jetgauge.model.trace import Trace, weighted_mean
 from jetgauge.runs.run import Run
 from jetgauge.runs.work import Work
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.text import without_terminal_codes
 
 TOKENS, PROMPT_TOKENS, QUERIES = KNOWN_NAMES = ("tokens", "prompt_tokens", "queries")
 _LONGEST_LINE_BYTES = 1 << 20  # ollama's last answer holds its whole context
@@ -33,7 +34,6 @@ _FEWEST_SECONDS, _EDGE_SECONDS = (
     0.5,
 )  # of a stretch, to know its power; and the rows that may be another's
 _LAST_ROWS = 6
-_STYLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _AMOUNT = re.compile(r"\s*([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?([eE][+-]?\d{1,2})?\s*", re.ASCII)
 
 _N = r"\d{1,18}(?:[.,]\d{1,18})?"  # llama.cpp follows the locale
@@ -143,7 +143,7 @@ class Counter:
         is_text = b"\0" not in lines
         words = [word for word in _WORDS if word.encode() in lines] if is_text and not self._counts else []
         if self._counts or words:
-            for line in _STYLE.sub("", lines.decode(errors="replace")).splitlines():
+            for line in without_terminal_codes(lines.decode(errors="replace")).splitlines():
                 if self._counts:
                     self._count(line)
                 elif any(word in line for word in words):

@@ -12,9 +12,9 @@ from typing import Callable, Iterator
 import msgspec
 
 from jetgauge.diagnosis.doctor import (
-    Access,
     Check,
     Finding,
+    Privileges,
     UnderLoad,
     check_findings,
     jetpack_finding,
@@ -101,13 +101,13 @@ def _is_plainly_here(source: str, root: Path) -> bool:
     return not is_url(source) and root.resolve() == Path("/")
 
 
-def _from_files(source: str, root: Path, local: bool) -> tuple[Access, str]:
+def _from_files(source: str, root: Path, local: bool) -> tuple[Privileges, str]:
     """What a Reading does not hold: whether debugfs is open to us, and the text of nvpmodel.conf."""
     if is_url(source):
-        return Access(debugfs_readable=False), ""
+        return Privileges(debugfs_readable=False), ""
     with closing(open_tree(root)) as tree:
         is_root = os.geteuid() == 0 if local else None
-        access = Access(bool(tree.names("/sys/kernel/debug")), is_root, is_capture=not tree.is_live)
+        access = Privileges(bool(tree.names("/sys/kernel/debug")), is_root, is_capture=not tree.is_live)
         return access, tree.text(NVPMODEL_CONF) or ""
 
 

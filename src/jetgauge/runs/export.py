@@ -34,7 +34,7 @@ _MOST_DATED = 5  # boards in a message whose first and last samples are looked u
 
 
 @dataclass
-class Request:
+class Selection:
     """With no `last` or `start`, the time is that of the latest load run."""
 
     last: float | None = None
@@ -57,7 +57,7 @@ class Part(NamedTuple):
 
 
 class Export:
-    def __init__(self, prometheus: Prometheus, request: Request, tell: Callable[[str], None]) -> None:
+    def __init__(self, prometheus: Prometheus, request: Selection, tell: Callable[[str], None]) -> None:
         """Find what the request means. `tell` takes progress, and notes that concern no one file."""
         self._prometheus, self._request, self._tell = prometheus, request, tell
         self._now = prometheus.now()

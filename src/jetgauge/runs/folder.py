@@ -7,8 +7,7 @@ import re
 from pathlib import Path
 from typing import Iterator, NamedTuple, Sequence
 
-from jetgauge.runs.analyze import is_saved_run
-from jetgauge.runs.saved import Files
+from jetgauge.runs.saved import Files, is_saved_run
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import natural_order
 

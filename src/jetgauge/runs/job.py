@@ -11,6 +11,7 @@
 The job stops when its input ends or falls silent, so it does not outlast its director.
 """
 
+import math
 import os
 import select
 import threading
@@ -29,14 +30,13 @@ from jetgauge.runs.run import Run
 from jetgauge.runs.saved import packed
 from jetgauge.sampling.sampler import open_sampler
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.support.ticker import Ticker
+from jetgauge.support.ticker import Ticker, wait_until
 from jetgauge.traces.recorder import Recorder
 
 GO, STOP, STILL_HERE = b"g", b"s", b"."
 STATUS_SECONDS = 2.0
 _ORPHANED_SECONDS = 60.0
 _LAST_SECONDS = 30.0
-_POLL_SECONDS = 0.02
 
 
 class Status(msgspec.Struct, tag=True, omit_defaults=True):
@@ -139,8 +139,7 @@ def _load(
         with open_load(order.profile(), sampler, demo=order.demo, stop=stop, gpu=order.gpu) as load:
             reporter.is_ready = True
             ticker.hurry()
-            while not (go.is_set() or stop.is_set()):
-                time.sleep(_POLL_SECONDS)
+            wait_until(lambda: go.is_set() or stop.is_set(), math.inf)
             run, _ = run_load(
                 load,
                 sampler,

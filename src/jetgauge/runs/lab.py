@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from dataclasses import dataclass, field
@@ -9,7 +10,6 @@ from typing import TYPE_CHECKING, Callable, NamedTuple
 
 from jetgauge.diagnosis.assessment import Verdict
 from jetgauge.loadgen.profile import Phase, Profile, load_profile
-from jetgauge.loadgen.result import INTERRUPTED
 from jetgauge.loadgen.runner import Load, open_load
 from jetgauge.model import quantities as q
 from jetgauge.model.reading import IDLE_BELOW
@@ -17,13 +17,13 @@ from jetgauge.runs.load import run_load
 from jetgauge.runs.run import Run
 from jetgauge.sampling.sampler import Sampler
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.ticker import wait_until
 from jetgauge.traces.recorder import Recorder
 
 if TYPE_CHECKING:
     from jetgauge.traces.prometheus.client import Prometheus
 
 _REST_SHARE = 1 / 6  # of a recording, before its load and again after: 5 s, 20 s of load, 5 s
-_POLL_SECONDS = 0.1
 
 
 class Step(NamedTuple):
@@ -42,7 +42,7 @@ CONTRAST = (
 
 
 @dataclass
-class Plan:
+class LabPlan:
     seconds: float  # of each recording
     interval_seconds: float
     gpu: str | None  # None: the one that the load is on
@@ -57,7 +57,7 @@ class Plan:
 
 
 @dataclass
-class Outcome:
+class Exercise:
     """Whatever was measured, even if the exercise did not reach its end."""
 
     keep: Callable[[Step, Run], None]  # gets each run as soon as it has ended
@@ -70,14 +70,13 @@ class Outcome:
             run = Run(run.trace, interrupted=run.interrupted)
         self.keep(step, run)
         self.runs[step] = run
-        failures = [each for each in run.load.failures if each.reason != INTERRUPTED] if run.load else []
-        self.problems += [f"{failure.detail} {failure.fix}".rstrip() for failure in failures]
-        if step is not IDLE and run.verdict is Verdict.IDLE and not (run.interrupted or failures):
+        self.problems += [failure.message for failure in run.failures]
+        if step is not IDLE and run.verdict is Verdict.IDLE and not (run.interrupted or run.failures):
             self.problems.append("The load ran, but the GPU that was recorded stayed idle. Check --gpu.")
 
 
 def run_lab(
-    sampler: Sampler, plan: Plan, outcome: Outcome, stop: threading.Event, tell: Callable[[str], None]
+    sampler: Sampler, plan: LabPlan, exercise: Exercise, stop: threading.Event, tell: Callable[[str], None]
 ) -> None:
     """What can be checked is checked first. After that, a failure or `stop` keeps what was measured."""
     reading = sampler.latest()
@@ -91,7 +90,7 @@ def run_lab(
         run, _ = run_load(
             load, sampler, stop, interval_seconds=plan.interval_seconds, duration_seconds=plan.seconds
         )
-        outcome.add(step, run)
+        exercise.add(step, run)
 
     tell("Preparing the load.")
     with open_load(plan.profile(LOAD), sampler, demo=plan.demo, stop=stop) as load:
@@ -101,26 +100,27 @@ def run_lab(
         if not stop.is_set():
             tell(f"{IDLE.title}: recording for {plan.seconds:g} s.")
             with Recorder(sampler, gpu, plan.interval_seconds, plan.seconds) as recorder:
-                while not recorder.wait(_POLL_SECONDS) and not stop.is_set():
-                    pass
+                wait_until(lambda: recorder.wait(0) or stop.is_set(), math.inf)
             recorder.settle()
-            outcome.add(IDLE, Run(recorder.trace(), interrupted=stop.is_set()))
+            exercise.add(IDLE, Run(recorder.trace(), interrupted=stop.is_set()))
         if not stop.is_set():
             record(LOAD, load)
     for step in CONTRAST if plan.contrast else ():
-        if not (stop.is_set() or outcome.problems):
+        if not (stop.is_set() or exercise.problems):
             with open_load(plan.profile(step), sampler, demo=plan.demo, stop=stop) as load:
                 record(step, load)
     if stop.is_set():
-        outcome.problems.append("Stopped early. What was recorded until then is saved.")
+        exercise.problems.append("Stopped early. What was recorded until then is saved.")
 
 
-def fetch_lab(prometheus: Prometheus, gpu: str | None, outcome: Outcome, tell: Callable[[str], None]) -> None:
+def fetch_lab(
+    prometheus: Prometheus, gpu: str | None, exercise: Exercise, tell: Callable[[str], None]
+) -> None:
     """The same two runs, from the latest `jetgauge load lab` that Prometheus scraped."""
-    from jetgauge.runs.export import Export, Request
+    from jetgauge.runs.export import Export, Selection
     from jetgauge.traces.prometheus.targets import Choice
 
-    export = Export(prometheus, Request(choice=Choice(gpu=gpu)), tell)
+    export = Export(prometheus, Selection(choice=Choice(gpu=gpu)), tell)
     load = export.parts[0].load
     if not (load and load.profile == "lab" and load.work_start):
         raise JetgaugeError(
@@ -130,8 +130,8 @@ def fetch_lab(prometheus: Prometheus, gpu: str | None, outcome: Outcome, tell: C
     # The profile rests for as long as a recording lasts, and then works for two thirds of that.
     seconds = load.work_start - load.start
     start = load.work_start + load.spacing / 2 - _REST_SHARE * seconds
-    outcome.add(IDLE, export.run(0, (load.start, load.work_start)))
+    exercise.add(IDLE, export.run(0, (load.start, load.work_start)))
     time.sleep(
         min(max(start + seconds + load.spacing - prometheus.now(), 0), seconds)
     )  # for the rest after it
-    outcome.add(LOAD, export.run(0, (start, start + seconds)))
+    exercise.add(LOAD, export.run(0, (start, start + seconds)))

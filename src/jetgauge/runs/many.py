@@ -13,7 +13,7 @@ import numpy as np
 
 from jetgauge.diagnosis.assessment import Verdict
 from jetgauge.diagnosis.outliers import FEWEST_PEERS, stand_apart
-from jetgauge.loadgen.result import INTERRUPTED, PhaseResult
+from jetgauge.loadgen.result import PhaseResult
 from jetgauge.model import quantities as q
 from jetgauge.model.reading import IDLE_BELOW
 from jetgauge.model.trace import weighted_mean
@@ -73,7 +73,7 @@ class Entry:
         working = trace[q.GPU_UTILIZATION] >= IDLE_BELOW
         rows = None if self.run.verdict is Verdict.IDLE or not working.any() else working
         values = {each: trace.mean(trace[each], rows) for each in (q.GPU_FREQUENCY, q.POWER)}
-        values[q.TEMPERATURE] = float(np.fmax.reduce(trace[q.TEMPERATURE], initial=-np.inf))
+        values[q.TEMPERATURE] = trace.peak(q.TEMPERATURE)
         figures = {Figure(key): value for key, value in q.displayed(values).items()}
         figures.update({TIME: self.run.seconds} if self.run.command else {})
         for figure, phases in self.phases.items():
@@ -105,7 +105,7 @@ class Unreadable(NamedTuple):
     cause: str
 
 
-class Table(NamedTuple):
+class RunTable(NamedTuple):
     rows: list[Entry | Unreadable]
     left_out: list[Found]
 
@@ -114,9 +114,9 @@ class Table(NamedTuple):
         return [row for row in self.rows if isinstance(row, Entry)]
 
 
-def read_table(files: Iterable[Found], read: Callable[[Path], list[Run]]) -> Table:
+def read_table(files: Iterable[Found], read: Callable[[Path], list[Run]]) -> RunTable:
     """A file that cannot be read stops nothing."""
-    table, rows = Table([], []), 0
+    table, rows = RunTable([], []), 0
     for each in files:
         if each.left_out:
             table.left_out.append(each)
@@ -138,11 +138,11 @@ def read_table(files: Iterable[Found], read: Callable[[Path], list[Run]]) -> Tab
                 f"Up to {each.path}, the runs have over {MOST_ROWS:,} rows, which is all that a table takes.",
                 "Give fewer files, or export them with a longer --step.",
             )
-    compare(table.entries)
+    hold_against_peers(table.entries)
     return table
 
 
-def compare(entries: Sequence[Entry]) -> None:
+def hold_against_peers(entries: Sequence[Entry]) -> None:
     """Give each its flags, its peers and its outliers."""
     files = {entry.file for entry in entries}
     for entry in entries:
@@ -160,8 +160,7 @@ def compare(entries: Sequence[Entry]) -> None:
 
 def _own_flags(entry: Entry, *, meant_to_idle: bool) -> list[str]:
     run = entry.run
-    failures = [each for each in run.load.failures if each.reason != INTERRUPTED] if run.load else None
-    failed = bool(failures) or (bool(run.exit_status) and not run.interrupted)
+    failed = bool(run.failures) or (bool(run.exit_status) and not run.interrupted)
     flags = {
         FAILED: failed,
         STOPPED: run.interrupted and not failed,

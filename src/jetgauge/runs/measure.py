@@ -11,17 +11,16 @@ from typing import Callable, Iterator, Sequence
 import psutil
 
 from jetgauge.model import quantities as q
-from jetgauge.model.gauges import busy_share
-from jetgauge.model.reading import GLANCE_SECONDS, IDLE_BELOW, Gpu, Reading
+from jetgauge.model.reading import GLANCE_SECONDS, IDLE_BELOW, Gpu, Reading, busy_share
 from jetgauge.model.trace import Trace
 from jetgauge.runs.child import Child, Launch
 from jetgauge.runs.counting import Count, Counter, add_model
-from jetgauge.runs.output import Listener
 from jetgauge.runs.run import Command, Run
+from jetgauge.runs.taps import Listener
 from jetgauge.sampling.sampler import Sampler
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import readable
-from jetgauge.traces.recorder import Board, Recorder, tick_seconds
+from jetgauge.traces.recorder import Readable, Recorder, tick_seconds
 
 MOST_READINGS = 1_000_000  # each takes about 400 bytes
 _JOURNAL_SECONDS = 2.0
@@ -142,7 +141,7 @@ def _busy_by_itself(board: Sampler, gpu: str) -> float | None:
 class Watch:
     """Notices, while a recording goes on, that the GPU's figures stop or that another process uses it."""
 
-    def __init__(self, board: Board, gpu: str, tell: Callable[[str], None], owner: int) -> None:
+    def __init__(self, board: Readable, gpu: str, tell: Callable[[str], None], owner: int) -> None:
         """The process `owner` and its descendants are the ones that are measured."""
         self._board, self._gpu, self._tell, self._owner = board, gpu, tell, owner
         self._known_pids = {owner, 0}  # 0 stands for many small users together

@@ -11,8 +11,8 @@ import msgspec
 from msgspec.structs import replace
 
 from jetgauge.diagnosis.assessment import Assessment, Ruling, Verdict
-from jetgauge.diagnosis.verdict import KNOWN_THROUGHOUT, Shares, judge, shares_of_peaks
-from jetgauge.loadgen.result import LoadResult, PhaseResult
+from jetgauge.diagnosis.verdict import KNOWN_THROUGHOUT, PeakShares, judge, shares_of_peaks
+from jetgauge.loadgen.result import INTERRUPTED, Failure, LoadResult, PhaseResult
 from jetgauge.model import quantities as q
 from jetgauge.model.modules import module_named
 from jetgauge.model.reading import IDLE_BELOW
@@ -123,13 +123,18 @@ class Run:
         return None
 
     @property
+    def failures(self) -> list[Failure]:
+        """Why a load failed. Being stopped is not among them."""
+        return [each for each in self.load.failures if each.reason != INTERRUPTED] if self.load else []
+
+    @property
     def load_phase(self) -> PhaseResult | None:
         """What a load counted in its one working phase."""
         phases = [phase for phase in self.load.phases if phase.workload != "idle"] if self.load else []
         return phases[0] if len(phases) == 1 else None
 
     @cached_property
-    def shares(self) -> Shares | None:
+    def shares(self) -> PeakShares | None:
         """Of the module's peaks, which are known for fp32 alone."""
         trace, work = self.trace, self.load_phase
         module = module_named(trace.subject.module)

@@ -6,6 +6,7 @@ a CSV that is handed in with its plot alone. Each names its CSV by a checksum, a
 
 import hashlib
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional, Union
 
@@ -142,6 +143,13 @@ def plot_metadata(run: Run, csv_sha256: str) -> Dict[str, str]:
         dict(zip(unusual.tolist(), trace.lengths[unusual].tolist())),
     )
     return {_PNG_KEY: msgspec.json.encode(facts).decode()}
+
+
+def is_saved_run(path: Path) -> bool:
+    """Whether it claims to be a run's JSON."""
+    with suppress(OSError), path.open("rb") as file:
+        return FORMAT.encode() in file.read(1000)
+    return False
 
 
 def open_document(path: Path) -> Run:

@@ -26,15 +26,15 @@ _STAT = re.compile(r"\d+ \((.*)\)(?: \S+){11} (\d{1,20}) (\d{1,20})(?: \S+){6} (
 _SECONDS = re.compile(r"\d{1,12}(\.\d+)?")
 
 
-class Status(NamedTuple):
+class ProcessStat(NamedTuple):
     name: str
     cpu_ticks: int  # of all its threads
     start_ticks: int  # since boot
 
 
-def read_status(tree: Tree, pid: int) -> Status | None:
+def read_stat(tree: Tree, pid: int) -> ProcessStat | None:
     stat = _STAT.match(tree.text(f"/proc/{pid}/stat") or "")
-    return Status(stat[1], int(stat[2]) + int(stat[3]), int(stat[4])) if stat else None
+    return ProcessStat(stat[1], int(stat[2]) + int(stat[3]), int(stat[4])) if stat else None
 
 
 def read_uptime(tree: Tree) -> float | None:
@@ -43,7 +43,7 @@ def read_uptime(tree: Tree) -> float | None:
 
 
 class _Known(NamedTuple):
-    status: Status | None
+    status: ProcessStat | None
     at: float
     container: str | None
     cpu_ratio: float | None
@@ -84,7 +84,7 @@ class ProcessTable:
         return bounded(described)
 
     def _look_up(self, user: Process) -> _Known:
-        status, now, before = read_status(self._tree, user.pid), time.monotonic(), self._known.get(user.pid)
+        status, now, before = read_stat(self._tree, user.pid), time.monotonic(), self._known.get(user.pid)
         if status and user.name and status.name[:NAME_LENGTH].strip() != user.name[:NAME_LENGTH].strip():
             status = None  # in a container, the host's id may belong to another process
         if not (status and before and before.status and before.status.start_ticks == status.start_ticks):

@@ -8,14 +8,13 @@ import os
 import socket
 import ssl
 import time
-from email.message import Message
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
 
-from jetgauge.http.security import authorization, is_local
+from jetgauge.http.security import authorization, is_loopback
 from jetgauge.model.reading import Reading
 from jetgauge.sources.source import Source, SourceError
 from jetgauge.support.errors import JetgaugeError
@@ -119,7 +118,7 @@ class RemoteSource(Source):
             if not was_open:
                 self._connection.connect()
                 ours, theirs = self._connection.sock.getsockname()[0], self._connection.sock.getpeername()[0]
-                self.is_local = ours == theirs or is_local(theirs, Message())
+                self.is_local = ours == theirs or is_loopback(theirs)
             self._connection.request("GET", self._path, headers=self._headers)
             with self._connection.getresponse() as response:
                 body = response.read(MAX_RESPONSE_BYTES + 1)

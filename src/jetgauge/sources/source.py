@@ -30,6 +30,18 @@ class SourceAbsentError(SourceError):
     """This machine has no such source. `auto` keeps quiet about it, and looks again later."""
 
 
+class Every:
+    """Tells when it is time again to look for files that have come or gone."""
+
+    def __init__(self, seconds: float = REDISCOVER_SECONDS) -> None:
+        self._seconds, self._last = seconds, float("-inf")
+
+    def is_due(self, now: float) -> bool:
+        if is_due := now - self._last >= self._seconds:
+            self._last = now
+        return is_due
+
+
 class Source(ABC):
     """One way of reading a machine.
 

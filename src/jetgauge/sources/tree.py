@@ -66,14 +66,14 @@ class Tree(ABC):
         return value
 
     def constant_number(self, path: str, low: int, high: int, per_unit: float = 1) -> float | None:
-        return self.constant(path, lambda text: parse_number(text, low, high, per_unit))
+        return self.constant(path, lambda text: parse_integer(text, low, high, per_unit))
 
     def forget_constants(self) -> None:
         self._constants.clear()
 
     def number(self, path: str, low: int, high: int, per_unit: float = 1) -> float | None:
         """The file's integer divided by `per_unit`. One outside `low` to `high` is a marker or garbage."""
-        return parse_number(self.text(path), low, high, per_unit)
+        return parse_integer(self.text(path), low, high, per_unit)
 
     def label(self, path: str) -> str:
         """A name that the kernel gives, or "" in place of garbage."""
@@ -96,7 +96,7 @@ def parse_label(text: str) -> str:
     return text if len(text) <= _MAX_LABEL_LENGTH and text.isascii() and text.isprintable() else ""
 
 
-def parse_number(text: str | None, low: int, high: int, per_unit: float = 1) -> float | None:
+def parse_integer(text: str | None, low: int, high: int, per_unit: float = 1) -> float | None:
     if not text or len(text) > _MAX_DIGITS:
         return None
     try:

@@ -1,4 +1,4 @@
-"""Writing results so that neither they nor anything in their way is lost."""
+"""Reading a user's small files, and writing results so that nothing in their way is lost."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import fcntl
 import itertools
 import os
 import stat
+import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
@@ -24,6 +25,21 @@ class CannotWriteError(JetgaugeError):
         super().__init__(
             f"Cannot write {path}: {error.strerror or error}.", "Choose a writable place with free space."
         )
+
+
+def read_text(path: Path | None, most_bytes: int, kind: str) -> str:
+    """Of a file, or with None of standard input. `kind` is what it should hold, such as "a profile"."""
+    name = path or "standard input"
+    try:
+        with path.open("rb") if path else sys.stdin.buffer as file:
+            content = file.read(most_bytes + 1)
+        if len(content) > most_bytes:
+            raise JetgaugeError(f"{name} is over the limit of {most_bytes >> 10} KiB for {kind}.")
+        return content.decode("utf-8-sig")
+    except OSError as error:
+        raise JetgaugeError(f"Cannot read {name}: {error.strerror}.", "Check its name and owner.") from error
+    except UnicodeError as error:
+        raise JetgaugeError(f"{name} is not UTF-8 text.", "Save it as UTF-8.") from error
 
 
 def renamed(path: Path, tag: str = "", ending: str | None = None) -> Path:

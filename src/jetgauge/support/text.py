@@ -27,3 +27,12 @@ def joined(*parts: str | None) -> str:
 def natural_order(name: str) -> str:
     """A sort key by which orin-2 comes before orin-10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+
+def without_terminal_codes(text: str) -> str:
+    """Such as the colours that `script` and `grep --color` leave."""
+    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)
+
+
+def last_line(output: bytes) -> str:
+    return printable("".join(output.decode(errors="replace").strip().splitlines()[-1:])).strip()[:300]

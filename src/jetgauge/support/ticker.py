@@ -1,4 +1,4 @@
-"""Doing something at a steady pace until told to stop."""
+"""Doing something at a steady pace until told to stop, and waiting for something to happen."""
 
 from __future__ import annotations
 
@@ -45,3 +45,11 @@ class Ticker(threading.Thread):
 
     def stop(self) -> None:
         self._waker.close()
+
+
+def wait_until(condition: Callable[[], object], seconds: float) -> bool:
+    """Whether it came to hold within that time."""
+    deadline = time.monotonic() + seconds
+    while not (holds := bool(condition())) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return holds

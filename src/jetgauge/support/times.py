@@ -8,6 +8,8 @@ from datetime import datetime, timedelta
 
 from jetgauge.support.errors import JetgaugeError
 
+SHORTEST_INTERVAL_SECONDS = 0.1  # between a board's readings: its figures change no faster
+
 _UNITS = {
     0.001: "ms msec millisecond milliseconds",
     1.0: "s sec secs second seconds",
@@ -100,3 +102,12 @@ def show_span(start: float, end: float) -> str:
     )
     opening = f"{first_day} {first}" + ("" if first_zone == zone else f" {first_zone}")
     return f"{opening} to {'' if first_day == last_day else f'{last_day} '}{last} {zone}"
+
+
+def show_duration(seconds: float) -> str:
+    """In its two largest units."""
+    if seconds < 10:
+        return f"{round(seconds, 1):g} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    parts = zip((hours, minutes), ("h", "min")) if hours else zip(divmod(round(seconds), 60), ("min", "s"))
+    return " ".join(f"{number:,} {unit}" for number, unit in parts if number)

@@ -19,6 +19,7 @@ from jetgauge.model import quantities as q
 from jetgauge.model.quantities import Quantity
 from jetgauge.model.trace import Event, Mask, Trace, Values, is_outage
 from jetgauge.sources.processes import OTHER
+from jetgauge.support.times import show_duration
 from jetgauge.traces.scrapes import OBSERVED, Scrapes, Series
 
 _PROCESSES, _GPU_MEMORY = "process_gpu_memory_bytes", "gpu_memory_used_bytes"
@@ -33,7 +34,7 @@ _SPIN_UP_SECONDS = 5.0
 _AT_REST = -1.0  # the state of a fan that stands, and is not driven
 _ANY_OTHER = "\0"  # stands for each process or mode that a window has no series of
 
-Signals = Dict[Tuple[str, str], Series]  # by what is watched, and its name
+StateChanges = Dict[Tuple[str, str], Series]  # by what is watched, and its name
 
 
 class _Episode(NamedTuple):
@@ -43,7 +44,9 @@ class _Episode(NamedTuple):
     was_on: bool  # when it was first seen
 
 
-def row_signals(begins: Values, lengths: Values, series: Mapping[Quantity, Values], outages: Mask) -> Signals:
+def row_signals(
+    begins: Values, lengths: Values, series: Mapping[Quantity, Values], outages: Mask
+) -> StateChanges:
     """Of what rows show. A state holds from the start of the first row that has it."""
     signals = {
         ("throttling", cause): _changes(begins, np.sign(series[quantity]))
@@ -64,7 +67,7 @@ def _between(begins: Values, ends: Values, state: int) -> Series:
     return Series(np.column_stack([begins, ends]).ravel(), np.tile([state, 1.0 - state], len(begins)))
 
 
-def scrape_signals(scrapes: Scrapes, begins: Values, kept: Mask, restarted: Mask) -> Signals:
+def scrape_signals(scrapes: Scrapes, begins: Values, kept: Mask, restarted: Mask) -> StateChanges:
     """Of what no column holds. `begins` is the start of the time that each scrape speaks for."""
     states: dict[tuple[str, str], Values] = {}
     for (fan,), rpm in scrapes.each("fan_speed_rpm").items():
@@ -115,7 +118,7 @@ def events_of_columns(trace: Trace) -> list[Event]:
     return events_of([row_signals(trace.times, trace.lengths, trace.series, is_outage(trace.lengths))], 0.0)
 
 
-def events_of(windows: Sequence[Signals], first_row: float) -> list[Event]:
+def events_of(windows: Sequence[StateChanges], first_row: float) -> list[Event]:
     """In the order of time, from the signals of consecutive windows."""
     by_kind: dict[str, dict[str, Series]] = defaultdict(dict)
     for kind, name in sorted({key for window in windows for key in window if key[1] != _ANY_OTHER}):
@@ -232,8 +235,8 @@ def _gaps(signals: Mapping[str, Series], *, counted: bool = False) -> Iterator[E
     begins, ends = begins[is_gap], ends[is_gap]
     for group in _groups(begins, ends, MOST_EPISODES):
         count, seconds = group.stop - group.start, float(np.sum(ends[group] - begins[group]))
-        within = f" in all, in {count:,} gaps within {_duration(ends[group][-1] - begins[group][0])}"
-        text = f"There are no samples for {_duration(seconds)}{within * (count > 1)}."
+        within = f" in all, in {count:,} gaps within {show_duration(ends[group][-1] - begins[group][0])}"
+        text = f"There are no samples for {show_duration(seconds)}{within * (count > 1)}."
         text += " The exporter ran on, and its counters cover that time." * counted
         yield Event("gap", text, float(begins[group.start]), None, count, seconds)
 
@@ -242,7 +245,7 @@ def _bursts(times: Values) -> Iterator[tuple[slice, str]]:
     """Moments that go together, and the words for the time that they take."""
     for group in _groups(times, times, MOST_EPISODES):
         seconds = times[group][-1] - times[group][0]
-        yield group, f" within {_duration(seconds)}" if seconds else ""
+        yield group, f" within {show_duration(seconds)}" if seconds else ""
 
 
 def _overcurrent(signals: Mapping[str, Series]) -> Iterator[Event]:
@@ -288,12 +291,3 @@ _TELLERS: dict[str, Callable[[Mapping[str, Series]], Iterator[Event]]] = {
 
 def _times(count: int) -> str:
     return "once" if count == 1 else f"{count:,} times"
-
-
-def _duration(seconds: float) -> str:
-    """In its two largest units."""
-    if seconds < 10:
-        return f"{round(seconds, 1):g} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    parts = zip((hours, minutes), ("h", "min")) if hours else zip(divmod(round(seconds), 60), ("min", "s"))
-    return " ".join(f"{number:,} {unit}" for number, unit in parts if number)

@@ -20,13 +20,12 @@ from jetgauge.traces.resampler import METRICS, assemble, build_rows
 from jetgauge.traces.scrapes import Key, Scrapes, Series
 
 _METRICS = [BY_SHORT_NAME[name] for name in METRICS]
-SHORTEST_INTERVAL_SECONDS = 0.1  # the board's figures change no faster
 _CONTEXT_READINGS = 40  # before a stretch, for its counters and to tell a gap
 _SETTLING_SECONDS, _SETTLING_POLL_SECONDS = 1.2, 0.02
 _SHORTEST_SECONDS = 0.002
 
 
-class Board(Protocol):
+class Readable(Protocol):
     """What a recorder needs of a sampler."""
 
     def now(self) -> Reading: ...
@@ -97,7 +96,7 @@ class Recorder:
 
     def __init__(
         self,
-        board: Board,
+        board: Readable,
         gpu: str,
         interval_seconds: float = 1.0,
         duration_seconds: float = math.inf,

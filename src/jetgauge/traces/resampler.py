@@ -43,7 +43,7 @@ class Rows(NamedTuple):
     series: dict[Quantity, Values]
     facts: dict[str, list[str]]  # the values of each label of the info metrics, in the order they came
     notes: list[str]
-    signals: events.Signals  # at the pace of the scrapes, whatever the step
+    signals: events.StateChanges  # at the pace of the scrapes, whatever the step
 
 
 class _Spans(NamedTuple):
@@ -102,7 +102,7 @@ def build_rows(
 
 def _signals(
     scrapes: Scrapes, spans: _Spans, series: dict[Quantity, Values], outages: Mask, kept: Mask
-) -> events.Signals:
+) -> events.StateChanges:
     begins = scrapes.times - spans.lengths
     columns = {quantity: series[quantity][kept] for quantity in events.COLUMNS if quantity in series}
     # What is first seen after an outage may have begun at any time in it, so it counts from its end.

@@ -7,7 +7,7 @@ from typing import Dict, Iterable, NamedTuple, Tuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jetgauge.model.quantities import Labels, Quantity
+from jetgauge.model.quantities import CARD_INFO, Labels, Quantity
 from jetgauge.model.trace import Mask, Values, row_spacing
 
 BUSY, OBSERVED, SNAPSHOT = "gpu_busy_seconds_total", "gpu_observed_seconds_total", "gpu_utilization_ratio"
@@ -28,7 +28,7 @@ Key = Tuple[str, Labels]  # a metric's short name, and the values of its own lab
 Samples = Dict[Key, Series]
 
 
-def joined(pieces: Iterable[Series]) -> Series:
+def concatenated(pieces: Iterable[Series]) -> Series:
     """One series from pieces that may overlap at their edges."""
     times, values = (np.concatenate(part) for part in zip(*pieces))
     if np.all(np.diff(times) > 0):
@@ -60,7 +60,8 @@ class Scrapes:
 
     @property
     def is_card(self) -> bool:
-        return self.has("gpu_memory_total_bytes", self.gpu)
+        """Release 0.1 exported no `gpu_card_info`, and only a card has a memory size."""
+        return self.has(CARD_INFO, self.gpu) or self.has("gpu_memory_total_bytes", self.gpu)
 
     def unknown(self) -> Values:
         return np.full(len(self.times), np.nan)

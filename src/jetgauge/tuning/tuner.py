@@ -10,7 +10,6 @@ from __future__ import annotations
 import os
 import re
 import subprocess
-import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from shlex import quote
@@ -22,6 +21,7 @@ from jetgauge.sources.kernel.identity import MODE_IN_FORCE, MODE_STATUS
 from jetgauge.sources.kernel.subsystem import DEVFREQ
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.files import CannotWriteError, Writer, try_lock
+from jetgauge.support.ticker import wait_until
 from jetgauge.tuning.settings import Setting
 
 # A reboot resets the ceilings and empties /run. It keeps the power mode.
@@ -29,7 +29,7 @@ _JOURNALS = {False: "/run/jetgauge-restore.json", True: "/var/lib/jetgauge-resto
 _SETTING_FILE = re.compile(rf"/sys/[\w/.@:-]+/(max_freq|scaling_max_freq|emc|emc_iso_cap)|{MODE_STATUS}")
 # The script is in its environment, so that neither `pkill python` nor `pkill -f jetgauge` finds it.
 _GUARD = ["sh", "-c", 'trap "" HUP INT QUIT TERM; echo; read -r _; eval "$RESTORE"']
-_WAIT_SECONDS, _POLL_SECONDS = 2.0, 0.02
+_WAIT_SECONDS = 2.0
 _NVPMODEL_SECONDS = 60
 _WANTS_A_REBOOT = 234
 _WITH_SUDO = (
@@ -67,7 +67,7 @@ class Tuner:
                     "This machine has no clocks that jetgauge can vary.", "--vary needs a Jetson."
                 ) from error
             undo.callback(os.close, lock)
-            if not _soon(lambda: try_lock(lock)):
+            if not wait_until(lambda: try_lock(lock), _WAIT_SECONDS):
                 raise JetgaugeError(
                     "Another `jetgauge compare --vary` is changing this board.", "Wait for it to end."
                 )
@@ -127,7 +127,7 @@ class Tuner:
                 fix = _WITH_SUDO if isinstance(error, PermissionError) else ""
                 raise JetgaugeError(f"Cannot write {text} to {path}: {error.strerror}.", fix) from error
             # A CPU's ceiling follows a moment later, and the memory's is rounded.
-            if not _soon(lambda: _is_near(self._text(path), text)):  # noqa: B023 - it is called at once
+            if not wait_until(lambda: _is_near(self._text(path), text), _WAIT_SECONDS):  # noqa: B023
                 raise JetgaugeError(
                     f"{path} shows {self._text(path)} after {text} was written to it.",
                     "Something else may be setting this clock.",
@@ -239,10 +239,3 @@ def _is_near(shown: str | None, written: str) -> bool:
     return shown == written or bool(
         shown and are_numbers and abs(int(shown) - int(written)) <= 0.01 * int(written)
     )
-
-
-def _soon(condition: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + _WAIT_SECONDS
-    while not (holds := condition()) and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
-    return holds

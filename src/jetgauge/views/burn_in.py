@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-import multiprocessing
-import os
 import sys
-import threading
 from collections import Counter
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
 
 from jetgauge.loadgen.profile import Profile
 from jetgauge.loadgen.result import LoadResult, Soak
-from jetgauge.runs import saved
 from jetgauge.runs.burn_in import Member, Stage
 from jetgauge.runs.load import Loaded
 from jetgauge.runs.run import Run
+from jetgauge.runs.saved import Files
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import printable, readable
 from jetgauge.support.units import CELSIUS, WATTS, scaled
-from jetgauge.views.load import ASSUMPTION, filled_table, load_results, throttling_text
+from jetgauge.views.drawers import Drawers
+from jetgauge.views.load import ASSUMPTION, load_results, throttling_text
 from jetgauge.views.saving import Saver
-from jetgauge.views.text import SIMULATED, table
+from jetgauge.views.tables import filled_table, table
+from jetgauge.views.text import SIMULATED
 
-_RUNS_FOR_A_PROCESS, _MOST_PROCESSES = 5, 8  # starting one takes as long as drawing five plots
+_DRAWN_APART_FROM = 10  # runs. For fewer, the processes would not repay their memory
 
 
 class Outcome(NamedTuple):
@@ -169,51 +167,18 @@ def showing(members: Sequence[Member], ended: Mapping[str, Outcome], profile: Pr
 
 @contextmanager
 def saving(saver: Saver, count: int, tell: Callable[[str], None]) -> Iterator[Callable[[Run, Path], None]]:
-    """Yield a function that saves a run, or queues it for the other cores. Failures are raised at the end."""
-    processes = min(len(os.sched_getaffinity(0)), count // _RUNS_FOR_A_PROCESS, _MOST_PROCESSES)
-    context = multiprocessing.get_context("spawn")  # a fork would copy every board's connection
-    pool = ProcessPoolExecutor(processes, context, _serve_the_parent) if processes > 1 else None
-    queued: list[tuple[Run, Path, Future[None] | None]] = []
-    failed: list[Path] = []
+    """Yield a function that has a run saved in the background. Failures are raised at the end."""
+    queued: list[Future[Files]] = []
+    with Drawers(several=True) if count >= _DRAWN_APART_FROM else nullcontext() as drawers:
+        with ThreadPoolExecutor(1) as writer:
 
-    def finish(run: Run, path: Path, future: Future[None] | None = None) -> None:
-        try:
-            with suppress(BrokenProcessPool):
-                if future:
-                    return future.result()
-            saver.save_or_rescue(run, path)
-        except JetgaugeError as error:
-            failed.append(path)
-            tell(str(error))
+            def save(run: Run, path: Path) -> None:
+                plot = drawers.start(run.trace) if drawers else None
+                queued.append(writer.submit(saver.save_or_rescue, run, path, plot))
 
-    def save(run: Run, path: Path) -> None:
-        with suppress(BrokenProcessPool):
-            if pool:
-                return queued.append((run, path, pool.submit(_save, saver, saved.packed(run), path)))
-        return finish(run, path)
-
-    try:
-        yield save
-    finally:
-        for each in queued:
-            finish(*each)
-        if pool:
-            pool.shutdown()
+            yield save
+        failed = [error for each in queued if (error := each.exception())]
+    for error in failed:
+        tell(str(error))
     if failed:
         raise JetgaugeError(f"{len(failed)} of the runs could not be saved.")
-
-
-def _save(saver: Saver, run: bytes, path: Path) -> None:
-    saver.save_or_rescue(saved.unpacked(run), path)
-
-
-def _serve_the_parent() -> None:
-    """The terminal's Ctrl-C must not stop the saving, and the parent's death must."""
-    os.setsid()
-
-    def end_with_it() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=end_with_it, daemon=True).start()

@@ -14,9 +14,10 @@ from jetgauge.runs.run import Run
 from jetgauge.support.spread import Ratio, Spread
 from jetgauge.support.text import printable, readable
 from jetgauge.support.units import significant
+from jetgauge.views import tables
 from jetgauge.views import text as words
 from jetgauge.views.data import text_cell
-from jetgauge.views.text import Lines, Rows
+from jetgauge.views.tables import Lines, Rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,7 +26,7 @@ _MARKERS, _MOST_NAMED = "osD^v", 20  # in the plot
 _MOST_SECTIONS = 12  # in the report, each of which has a plot
 
 
-class Files(NamedTuple):
+class ComparisonFiles(NamedTuple):
     json: Path
     csv: Path
     markdown: Path
@@ -59,7 +60,7 @@ def _columns(comparison: Comparison) -> list[_Column]:
     ]
 
 
-def results(comparison: Comparison, files: Files) -> dict[str, Any]:
+def results(comparison: Comparison, files: ComparisonFiles) -> dict[str, Any]:
     runs, ruling, found = comparison.runs, comparison.ruling, comparison.sensitivities or {}
     frugal = comparison.most_frugal.winners
     experiment = ruling and {
@@ -143,8 +144,7 @@ def rows(comparison: Comparison) -> Rows:
         ratios = [_ratio_text(contest, each) for contest in (comparison.fastest, comparison.most_frugal)]
         flags = ", ".join(dict.fromkeys(flag.kind for flag in each.flags))
         table.append([each.label, str(len(each.runs)), *cells, *ratios, str(each.verdict or ""), flags])
-    shown = [place for place, cells in enumerate(zip(*table[1:])) if any(cells)]
-    return [[row[place] for place in shown] for row in table]
+    return tables.without_empty_columns(table)
 
 
 def _spread_text(spread: Spread | None, *, bare: bool = False) -> str:
@@ -180,9 +180,7 @@ def lines(comparison: Comparison) -> Lines:
                 f"{commands} sets {frugal.winners[0].label}." if commands else "The board is set so already.",
             )
         )
-    if ruling := comparison.ruling:
-        cause = f" ({ruling.cause})" if ruling.cause else ""
-        found += [("Verdict", f"{ruling.verdict}{cause}"), ("Why", ruling.reason), ("Try", ruling.advice)]
+    found += words.ruling_lines(comparison.ruling) if comparison.ruling else []
     for each in comparison.configurations:
         counts = Counter(flag.kind for flag in each.flags)
         for kind, detail in {flag.kind: flag.detail for flag in each.flags}.items():
@@ -239,8 +237,8 @@ def heading(comparison: Comparison) -> str:
 def render(comparison: Comparison) -> str:
     blocks = [
         heading(comparison),
-        words.table(rows(comparison)),
-        words.paragraphs(lines(comparison)),
+        tables.table(rows(comparison)),
+        tables.paragraphs(lines(comparison)),
     ]
     return "\n\n".join(filter(None, blocks))
 
@@ -303,6 +301,8 @@ def report(comparison: Comparison) -> bytes:
 def _plot(comparison: Comparison) -> Figure | None:
     from matplotlib.figure import Figure
 
+    from jetgauge.views.plots import legend, open_frame
+
     points = [
         (each, speed, joules)
         for each in comparison.configurations
@@ -321,15 +321,10 @@ def _plot(comparison: Comparison) -> Figure | None:
         for place, (each, speed, joules) in enumerate(points)
     ]  # fmt: skip
     names = [printable(each.label)[:50] + " (flagged)" * (not each.can_win) for each, _, _ in points]
-    legend = axes.legend(
-        handles[:_MOST_NAMED], [""] * len(names[:_MOST_NAMED]), loc="upper left", bbox_to_anchor=(1, 1)
-    )
-    for text, name in zip(legend.get_texts(), names):
-        text.set(text=name, parse_math=False)  # set afterwards: a legend drops labels that start with _
+    legend(axes, handles[:_MOST_NAMED], names, loc="upper left", bbox_to_anchor=(1, 1))
     axes.margins(0.1)
     axes.set_xlabel(f"Speed ({item or 'runs'} a second)", parse_math=False)
     axes.set_ylabel(f"Energy (J for each of the {item})" if item else "Energy (J a run)", parse_math=False)
     axes.set_title("Speed against energy: lower and further right is better", loc="left", fontweight="bold")
-    axes.grid(alpha=0.3)
-    axes.spines[["top", "right"]].set_visible(False)
+    open_frame(axes)
     return figure

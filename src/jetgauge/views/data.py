@@ -88,7 +88,7 @@ def changes(before: Run, after: Run) -> dict[str, float]:
     return {key: round(second[key] - first[key], 4) for key in first if key in second}
 
 
-def comparison_results(before: Run, after: Run) -> dict[str, Any]:
+def pair_results(before: Run, after: Run) -> dict[str, Any]:
     """The second run at the top level, as if it were alone."""
     flaws = {"before": before.flaw, "after": after.flaw}
     return {
@@ -101,6 +101,12 @@ def comparison_results(before: Run, after: Run) -> dict[str, Any]:
 
 def csv_header(extra: Iterable[str] = (), *, all_columns: bool) -> str:
     return ",".join([*(q.ALL_HEADERS if all_columns else q.LAB_HEADERS), *map(text_cell, extra)]) + "\n"
+
+
+def csv_text(trace: Trace, *, all_columns: bool) -> Iterator[str]:
+    """The whole file, in pieces."""
+    yield csv_header(trace.extra, all_columns=all_columns)
+    yield from csv_rows(trace, all_columns=all_columns)
 
 
 def csv_rows(trace: Trace, *, all_columns: bool) -> Iterator[str]:

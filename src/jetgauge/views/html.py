@@ -12,8 +12,8 @@ from jetgauge.support.text import printable
 from jetgauge.support.times import show_moment
 from jetgauge.support.version import __version__
 from jetgauge.views import text as words
-from jetgauge.views.data import csv_header, csv_rows
-from jetgauge.views.plots import plot_comparison, plot_details, png
+from jetgauge.views.data import csv_text
+from jetgauge.views.plots import plot_details, plot_pair, png
 from jetgauge.views.text import SIMULATED
 from jetgauge.views.work import named_phase_rows
 
@@ -88,11 +88,11 @@ def report(runs: Sequence[Run], *, all_columns: bool = False) -> bytes:
     return page("GPU report", runs, parts)
 
 
-def comparison_report(before: Run, after: Run) -> bytes:
-    names = words.compared_names(before, after)
-    parts = [*map(notice, words.flaws(before, after)), figures(words.comparison_rows(before, after))]
+def pair_report(before: Run, after: Run) -> bytes:
+    names = words.pair_names(before, after)
+    parts = [*map(notice, words.flaws(before, after)), figures(words.pair_rows(before, after))]
     parts.append(
-        picture(png(plot_comparison(before.trace, after.trace, names)), "Both runs' utilization and clock")
+        picture(png(plot_pair(before.trace, after.trace, names)), "Both runs' utilization and clock")
     )
     for name, run in zip(names, (before, after)):
         parts += section(run, name, f"{'before' if run is before else 'after'}.csv", all_columns=True)
@@ -119,10 +119,7 @@ def section(run: Run, title: str, file_name: str, all_columns: bool) -> list[str
         parts += [figures(words.phase_rows(assessment)), remark(_PHASE_FIGURES)]
     parts += map(figures, filter(None, [words.figure_rows(assessment)]))
     if len(trace) <= _MOST_ATTACHED_ROWS:
-        rows = csv_header(trace.extra, all_columns=all_columns) + "".join(
-            csv_rows(trace, all_columns=all_columns)
-        )
-        parts.append(attachment(file_name, rows.encode()))
+        parts.append(attachment(file_name, "".join(csv_text(trace, all_columns=all_columns)).encode()))
     return parts
 
 

@@ -10,22 +10,21 @@ from pathlib import Path
 from typing import Any, Callable, Mapping
 
 import msgspec
-import numpy as np
 
 from jetgauge.model import quantities as q
 from jetgauge.model.modules import module_named
 from jetgauge.model.reading import SIMULATED_SUFFIX, is_capped
-from jetgauge.runs.lab import CONTRAST, IDLE, LOAD, Outcome, Step
+from jetgauge.runs.lab import CONTRAST, IDLE, LOAD, Exercise, Step
 from jetgauge.runs.run import Run
 from jetgauge.runs.saved import Files
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.files import CannotWriteError, Writer
 from jetgauge.support.text import printable, readable, say
 from jetgauge.support.units import MEGAHERTZ, PERCENT, scaled
-from jetgauge.views import text
+from jetgauge.views import tables, text
 from jetgauge.views.data import results
 from jetgauge.views.saving import Saver, default_folder
-from jetgauge.views.text import Lines, Rows
+from jetgauge.views.tables import Lines, Rows
 
 REPORT_NAME, REFLECTION = "GPUReport.html", Path("reflection.txt")
 _LARGEST_REFLECTION_BYTES = 2**20
@@ -61,16 +60,16 @@ class Folder:
                 self._saver.writer.make_room([*earlier, self._path / REPORT_NAME])
         self.files[step] = self._saver.save_or_rescue(run, self._path / step.file_name)
 
-    def finish(self, outcome: Outcome) -> Path | None:
+    def finish(self, exercise: Exercise) -> Path | None:
         """Write the report, and return its path. Fill in the reflection of an exercise that went well."""
         writer, written = self._saver.writer, None
         try:
-            writer.write(self._report_path, report_page(outcome, all_columns=self._saver.all_columns))
+            writer.write(self._report_path, report_page(exercise, all_columns=self._saver.all_columns))
             written = self._report_path
-            if not outcome.problems and (filled := fill_reflection(outcome.runs, self._path, writer)):
+            if not exercise.problems and (filled := fill_reflection(exercise.runs, self._path, writer)):
                 self._tell(f"The measured figures are now in {filled}. The rest of it is yours to write.")
         except JetgaugeError as error:
-            outcome.problems.append(str(error))
+            exercise.problems.append(str(error))
         return written
 
     def _locate(self, *, simulated: bool) -> None:
@@ -78,22 +77,22 @@ class Folder:
         self._report_path = self._report or self._path / REPORT_NAME
 
 
-def summary_text(outcome: Outcome, files: Mapping[Step, Files], report: Path | None) -> str:
-    facts = _facts(outcome.runs)
+def summary_text(exercise: Exercise, files: Mapping[Step, Files], report: Path | None) -> str:
+    facts = _facts(exercise.runs)
     width = max(len(name) for name, _ in facts) + 2
-    blocks = [text.SIMULATED] * _first(outcome.runs).trace.subject.simulated
+    blocks = [text.SIMULATED] * _first(exercise.runs).trace.subject.simulated
     blocks.append("\n".join(printable(f"{name:{width}}{fact}") for name, fact in facts))
-    blocks += map(text.table, _tables(outcome.runs))
-    for step, run in outcome.runs.items():
-        lines = text.paragraphs(text.brief_verdict_lines(run) + text.note_lines(run))
+    blocks += map(tables.table, _tables(exercise.runs))
+    for step, run in exercise.runs.items():
+        lines = tables.paragraphs(text.brief_verdict_lines(run) + text.note_lines(run))
         blocks.append(f"{step.title}: {files[step].csv} and its plot\n{lines}")
     if report:
         blocks.append(f"All of this, with the plots, is in {report}")
     return "\n\n".join(blocks)
 
 
-def summary_json(outcome: Outcome, files: Mapping[Step, Files], report: Path | None) -> dict[str, Any]:
-    run = _first(outcome.runs)
+def summary_json(exercise: Exercise, files: Mapping[Step, Files], report: Path | None) -> dict[str, Any]:
+    run = _first(exercise.runs)
     subject, ceiling = run.trace.subject, _ceiling_hertz(run)
     return {
         "platform": subject.platform,
@@ -102,23 +101,23 @@ def summary_json(outcome: Outcome, files: Mapping[Step, Files], report: Path | N
         "gpu_clock_max_mhz": ceiling and ceiling / 1e6,
         "power_mode": subject.power_mode,
         "report": report and readable(report),
-        "problems": list(map(readable, outcome.problems)),
+        "problems": list(map(readable, exercise.problems)),
         **{
             step.key: {**results(run, files[step]), "work": msgspec.to_builtins(run.load_phase)}
-            for step, run in outcome.runs.items()
+            for step, run in exercise.runs.items()
         },
     }
 
 
-def report_page(outcome: Outcome, *, all_columns: bool) -> bytes:
+def report_page(exercise: Exercise, *, all_columns: bool) -> bytes:
     from jetgauge.views import html
 
-    parts = [*map(html.notice, outcome.problems), html.facts(_facts(outcome.runs)), html.heading("Figures")]
-    tables = _tables(outcome.runs)
-    parts += [*map(html.figures, tables), *[html.remark(_WHILE_IT_RAN)] * (len(tables) > 1)]
-    for step, run in outcome.runs.items():
+    parts = [*map(html.notice, exercise.problems), html.facts(_facts(exercise.runs)), html.heading("Figures")]
+    figures = _tables(exercise.runs)
+    parts += [*map(html.figures, figures), *[html.remark(_WHILE_IT_RAN)] * (len(figures) > 1)]
+    for step, run in exercise.runs.items():
         parts += html.section(run, f"{step.title}: {step.file_name}", step.file_name, all_columns)
-    return html.page("GPU lab report", list(outcome.runs.values()), parts)
+    return html.page("GPU lab report", list(exercise.runs.values()), parts)
 
 
 def fill_reflection(runs: Runs, folder: Path, writer: Writer) -> Path | None:
@@ -183,9 +182,7 @@ def _first(runs: Runs) -> Run:
 
 
 def _ceiling_hertz(run: Run) -> float | None:
-    return (
-        float(np.nanmax(run.trace[q.GPU_FREQUENCY_MAX])) if q.GPU_FREQUENCY_MAX in run.trace.series else None
-    )
+    return run.trace.peak(q.GPU_FREQUENCY_MAX)
 
 
 def _facts(runs: Runs) -> Lines:
@@ -215,7 +212,7 @@ def _tables(runs: Runs) -> list[Rows]:
         files,
         lambda run: PERCENT.label(run.trace.mean(run.trace.frequency_percent())),
     )
-    tables = [[*whole[:3], *share, *whole[3:]]]
+    found = [[*whole[:3], *share, *whole[3:]]]
     if loads := {
         step: run for step, run in runs.items() if step is not IDLE and run.assessment.working_seconds
     }:
@@ -223,8 +220,8 @@ def _tables(runs: Runs) -> list[Rows]:
         rows += _row("Arithmetic achieved (fp32)", loads, _arithmetic) + _row(
             "Memory traffic achieved", loads, _traffic
         )
-        tables.append(rows + _row("Verdict", loads, lambda run: str(run.verdict)))
-    return tables
+        found.append(rows + _row("Verdict", loads, lambda run: str(run.verdict)))
+    return found
 
 
 def _averages(title: str, runs: Runs, means_of: Callable[[Run], dict[str, float]]) -> Rows:

@@ -1,10 +1,10 @@
-"""A load as text: its progress, its result, and the peaks that `bench` found."""
+"""A load as text: its progress and its result."""
 
 from __future__ import annotations
 
 import sys
 from contextlib import contextmanager
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Iterator
 
 import msgspec
 
@@ -13,10 +13,10 @@ from jetgauge.loadgen.profile import Phase, Profile
 from jetgauge.loadgen.result import LoadResult, PhaseResult, Soak
 from jetgauge.loadgen.runner import Progress
 from jetgauge.model import quantities as q
-from jetgauge.runs.load import BANDWIDTH, BenchResult, Loaded, Model
+from jetgauge.runs.load import Loaded
 from jetgauge.support.text import joined, printable, say
 from jetgauge.support.units import CELSIUS, PERCENT, WATTS, scaled
-from jetgauge.views.text import brief_verdict_lines, energy_line, table
+from jetgauge.views.text import brief_verdict_lines, energy_line
 
 ASSUMPTION = "if each degree of the room adds one to the chip, at the same power and fan speed"
 _SOAK_FROM_SECONDS = 59.0  # a minute, as a phase's end falls
@@ -173,56 +173,3 @@ def _figures(run: PhaseRun) -> Iterator[str]:
         if tally.bytes_moved:
             yield scaled(tally.bytes_moved / run.seconds, "B/s")
     yield from filter(None, (WATTS.brief(run.watts), CELSIUS.brief(q.HOTTEST.of(run.reading, None))))
-
-
-def render_peaks(result: BenchResult) -> str:
-    mode = f", power mode {result.power_mode}" if result.power_mode else ""
-    lines = [printable(f"Peaks of {result.platform}{mode}")]
-    if result.rated_fp32_flops and result.rated_bytes_per_second:
-        fp32, bandwidth = (
-            scaled(result.rated_fp32_flops, "FLOP/s"),
-            scaled(result.rated_bytes_per_second, "B/s"),
-        )
-        lines.append(f"Rated, in the module's fastest mode: {fp32} fp32, {bandwidth}")
-    heading = ["Workload", "Arithmetic", "Memory", "Of rated", "Power", "Per joule", "Throttling"]
-    lines += filled_table(heading, [_peak_row(peak, result) for peak in result.peaks])
-    if result.bytes_per_second or result.rated_bytes_per_second:
-        heading = ["Model", "Weights", "Tokens/s at most", "At the rated bandwidth", ""]
-        lines += filled_table(heading, [_model_row(model) for model in result.models])
-    if result.notes or result.failures:
-        lines += ["", *result.notes, *map(str, result.failures)]
-    return "\n".join(lines)
-
-
-def _peak_row(peak: PhaseResult, result: BenchResult) -> list[str]:
-    operations, moved = peak.operations_per_second, peak.bytes_per_second
-    if peak.workload in BANDWIDTH:
-        rate, rated, per_joule, unit = moved, result.rated_bytes_per_second, peak.bytes_per_joule, "B"
-    else:
-        rated = result.rated_fp32_flops if peak.precision == "fp32" else None
-        rate, per_joule, unit = operations, peak.operations_per_joule, str(peak.operation_unit)
-    return [
-        peak.workload,
-        scaled(operations, f"{peak.operation_unit}/s {peak.precision}") if operations else "",
-        scaled(moved, "B/s") if moved else "",
-        f"{rate / rated:.0%}" if rate and rated else "",
-        WATTS.text(peak.watts),
-        scaled(per_joule, unit) if per_joule else "",
-        ", ".join(peak.throttling or []),
-    ]
-
-
-def _model_row(model: Model) -> list[str]:
-    ceilings = (model.tokens_per_second, model.rated_tokens_per_second)
-    return [
-        model.name,
-        scaled(model.weight_bytes, "B"),
-        *(f"{ceiling:,.1f}" if ceiling else "" for ceiling in ceilings),
-        "too large for this memory" if model.fits_in_memory is False else "",
-    ]
-
-
-def filled_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """Columns with nothing in them are left out."""
-    columns = [column for column in zip(heading, *rows) if any(column[1:])]
-    return ["", table(list(zip(*columns)))] if columns else []

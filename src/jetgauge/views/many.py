@@ -15,13 +15,13 @@ from jetgauge.model.reading import SIMULATED_SUFFIX
 from jetgauge.model.trace import Subject
 from jetgauge.runs import many
 from jetgauge.runs.folder import TABLE_BEGINS
-from jetgauge.runs.many import CLOCK, POWER, TEMPERATURE, Entry, Figure, Outlier, Table, Unreadable
+from jetgauge.runs.many import CLOCK, POWER, TEMPERATURE, Entry, Figure, Outlier, RunTable, Unreadable
 from jetgauge.runs.requirements import OF_A_SOAK, soak_figures
 from jetgauge.support.text import joined, printable, readable, say
 from jetgauge.support.units import CELSIUS, MEGAHERTZ, PERCENT, SECONDS, WATTS, scaled
-from jetgauge.views import text
+from jetgauge.views import tables
 from jetgauge.views.data import results, text_cell
-from jetgauge.views.text import Lines, Rows
+from jetgauge.views.tables import Lines, Rows
 
 UNREADABLE, OUTLIER = "unreadable", "outlier"
 _STAR = "*"
@@ -48,7 +48,7 @@ _FIGURES_NOTE = (
 
 
 class TableView:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: RunTable) -> None:
         self._table, self._entries = table, table.entries
         self._measured = [each for each in self._entries if len(each.run.trace)]  # not those never reached
         paths = [*(row.file for row in table.rows), *(each.path for each in table.left_out)]
@@ -60,10 +60,14 @@ class TableView:
 
     def text(self) -> str:
         rows = self._rows()
-        lines = text.table([row[:-1] for row in rows]).split("\n")
+        lines = tables.table([row[:-1] for row in rows]).split("\n")
         width = max(map(len, lines))
         body = "\n".join(f"{line:{width}}  {printable(row[-1])}".rstrip() for line, row in zip(lines, rows))
-        blocks = [printable(self._heading()), body, *map(text.paragraphs, (self._findings(), self._notes()))]
+        blocks = [
+            printable(self._heading()),
+            body,
+            *map(tables.paragraphs, (self._findings(), self._notes())),
+        ]
         return "\n\n".join(filter(None, blocks))
 
     def json(self) -> dict[str, Any]:
@@ -92,11 +96,11 @@ class TableView:
 
     def plot(self, entries: Sequence[Entry] | None = None, title: str | None = None) -> bytes:
         """The runs drawn over each other."""
-        from jetgauge.views.overlay import Line, plot_overlay
+        from jetgauge.views.overlay import Drawn, plot_overlay
         from jetgauge.views.plots import png
 
         ranked = sorted(entries or self._entries, key=_urgency)
-        lines = [Line(each.run.trace, self._names[each], _urgency(each) < 3) for each in ranked]
+        lines = [Drawn(each.run.trace, self._names[each], _urgency(each) < 3) for each in ranked]
         return png(plot_overlay(lines, title or self._heading()))
 
     def page(self) -> bytes:
@@ -305,7 +309,7 @@ def _problem(row: Entry | Unreadable) -> str:
         return row.cause
     if many.FAILED not in row.flags:
         return ""
-    return " ".join(cause for _, cause in text.failure_lines(row.run)) or f"It {row.run.flaw}."
+    return " ".join(each.message for each in row.run.failures) or f"It {row.run.flaw}."
 
 
 def _value(figure: Figure, value: float | None) -> str:

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 
 from jetgauge.model import quantities as q
 from jetgauge.model.trace import Trace
-from jetgauge.views.plots import line_of, shorten, stacked_panels, time_unit
+from jetgauge.views.plots import legend, line_points, open_frame, shorten, stacked_panels, time_unit
 
 _PANELS = (q.GPU_UTILIZATION, q.GPU_FREQUENCY, q.POWER, q.TEMPERATURE)
 _COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#000000", "#56b4e9", "#7b3294")
@@ -20,13 +20,13 @@ _DASHES = ("solid", "dashed", "dashdot", "dotted")  # for a printer with no colo
 _GREY = "#9aa3ad"
 
 
-class Line(NamedTuple):
+class Drawn(NamedTuple):
     trace: Trace
     name: str
     is_marked: bool
 
 
-def plot_overlay(lines: Sequence[Line], title: str) -> Figure:
+def plot_overlay(lines: Sequence[Drawn], title: str) -> Figure:
     """A few runs are all named. Of more, the first marked ones are, and the rest are grey."""
     lines = [line for line in lines if len(line.trace)]
     named = [line for line in lines if line.is_marked or len(lines) <= len(_COLOURS)][: len(_COLOURS)]
@@ -44,29 +44,28 @@ def plot_overlay(lines: Sequence[Line], title: str) -> Figure:
         if quantity is not q.TEMPERATURE:  # whose zero means nothing
             axes.set_ylim(0, 103 if quantity is q.GPU_UTILIZATION else 1.1 * axes.dataLim.ymax or 1)
         axes.set_title(f"{quantity.label} ({quantity.unit.symbol})", loc="left", size=10.5, weight="bold")
-        axes.grid(alpha=0.3)
-        axes.spines[["top", "right"]].set_visible(False)
+        open_frame(axes)
     every[-1].set_xlim(0, length / unit_seconds)
     every[-1].set_xlabel(f"Time ({unit})", fontsize=11)
     handles = [Line2D([], [], **style) for _, style in zip(named, styles)]  # type: ignore[arg-type]
     handles += [Line2D([], [], color=_GREY)] * bool(others)
     names = [*(shorten(line.name, 24) for line in named), f"{len(others):,} {'others' if named else 'runs'}"]
     top = 1 - 0.3 / figure.get_figheight()
-    legend = figure.legend(
-        handles, [""] * len(handles), loc="upper center", bbox_to_anchor=(0.5, top), ncols=5, frameon=False,
+    legend(
+        figure, handles, names, loc="upper center", bbox_to_anchor=(0.5, top), ncols=5, frameon=False,
         fontsize=8, columnspacing=1,
     )  # fmt: skip
-    for text, name in zip(legend.get_texts(), names):
-        text.set(text=name, parse_math=False)
     return figure
 
 
 def _draw(
-    axes: Axes, quantity: q.Quantity, lines: Sequence[Line], unit_seconds: int, **style: object
+    axes: Axes, quantity: q.Quantity, lines: Sequence[Drawn], unit_seconds: int, **style: object
 ) -> None:
     known = [(line.trace, line.trace.cells(quantity)) for line in lines if quantity in line.trace.series]
     points = [
-        np.column_stack(line_of(*each)) / (unit_seconds, 1) for each in known if np.isfinite(each[1]).any()
+        np.column_stack(line_points(*each)) / (unit_seconds, 1)
+        for each in known
+        if np.isfinite(each[1]).any()
     ]
     if points:
         axes.add_collection(LineCollection(points, **style))  # type: ignore[arg-type]

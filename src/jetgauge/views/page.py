@@ -19,15 +19,14 @@ from jetgauge.exporter.analyst import answer_the_exporter
 from jetgauge.exporter.history import KEPT_SECONDS
 from jetgauge.http.server import Response
 from jetgauge.model import quantities as q
-from jetgauge.model.gauges import Gauge, PageState, page_state, why_no_process
 from jetgauge.model.reading import Process, Reading
 from jetgauge.model.trace import Trace
-from jetgauge.support.times import show_run_time
-from jetgauge.support.units import MEBIBYTES, PERCENT
 from jetgauge.traces.recorder import ReadingLog
-from jetgauge.views.data import csv_header, csv_rows
+from jetgauge.views.data import csv_text
+from jetgauge.views.gauges import Gauge, PageState, page_state
+from jetgauge.views.processes import known_figures, missing_share, ranked, why_none
+from jetgauge.views.recent import Judgement, Recent
 from jetgauge.views.saving import DEFAULT_NAME
-from jetgauge.views.top.recent import Judgement, Recent
 
 _OVERCURRENT_SECONDS = 30  # for which an event is announced
 _ROUND_NUMBERS = (1, 2, 3, 4, 6, 8, 10)  # whose halves are round too
@@ -128,7 +127,7 @@ class Page:
         if not len(trace):
             text = "There are no rows yet. If that lasts, `jetgauge doctor` on that machine says why.\n"
             return Response(text.encode(), status=HTTPStatus.SERVICE_UNAVAILABLE)
-        lines = [csv_header(trace.extra, all_columns=all_columns), *csv_rows(trace, all_columns=all_columns)]
+        lines = csv_text(trace, all_columns=all_columns)
         # The lab's columns have no place to say so.
         name = DEFAULT_NAME.replace(".", "-simulated.") if trace.subject.simulated else DEFAULT_NAME
         disposition = ("Content-Disposition", f'attachment; filename="{name}"')
@@ -213,36 +212,21 @@ def _round_up(value: float) -> float:
 
 def _processes(reading: Reading, processes: list[Process] | None) -> dict[str, Any]:
     """A table with the columns that are known for any process, and a note."""
-    ranked = sorted(
-        processes or [], key=lambda each: (-(each.gpu_utilization_ratio or 0), -each.gpu_memory_bytes)
-    )
-    columns = {
-        "GPU": [each.gpu if len(reading.gpus) > 1 else "" for each in ranked],
-        "GPU busy": [PERCENT.brief(each.gpu_utilization_ratio) for each in ranked],
-        "GPU memory": [MEBIBYTES.brief(each.gpu_memory_bytes or None) for each in ranked],
-        "CPU": [PERCENT.brief(each.cpu_utilization_ratio) for each in ranked],
-        "Run time": [show_run_time(each.run_seconds) for each in ranked],
-    }
-    columns = {header: cells for header, cells in columns.items() if any(cells)}
+    is_withheld = processes is None or reading.processes_withheld
+    reading = msgspec.structs.replace(reading, processes=processes or [], processes_withheld=is_withheld)
+    figures, several = known_figures(reading), len(reading.gpus) > 1
     rows = [
-        {"name": each.name, "pid": each.pid, "container": each.container, "cells": cells}
-        for each, *cells in zip(ranked, *columns.values())
+        {
+            "name": each.name,
+            "pid": each.pid,
+            "container": each.container,
+            "cells": [each.gpu] * several + [figure.text(each) for figure in figures],
+        }
+        for each in ranked(reading, figures)
     ]
-    return {"headers": list(columns), "rows": rows, "note": _processes_note(reading, processes)}
-
-
-def _processes_note(reading: Reading, processes: list[Process] | None) -> str:
-    if processes is None or reading.processes_withheld:
-        return (
-            "The list is private. It is shown on that machine itself, to those who sign in, "
-            "or to all if the exporter has --share-processes."
-        )
-    if processes:
-        lacks_share = reading.is_jetson and all(each.gpu_utilization_ratio is None for each in processes)
-        has_cpu = any(each.cpu_utilization_ratio is not None for each in processes)
-        notes = ["A Jetson does not tell each one's share of the GPU."] * lacks_share
-        return " ".join(notes + ["For the CPU, 100% is one core."] * has_cpu)
-    return f"None is listed. {why_no_process(reading)}".rstrip()
+    headers = ["GPU"] * several + [figure.title for figure in figures]
+    notes = [missing_share(reading), "For the CPU, 100% is one core." * ("CPU" in headers)]
+    return {"headers": headers, "rows": rows, "note": " ".join(notes).strip() if rows else why_none(reading)}
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""The pictures: the lab's two panels, a report's panels with the phases marked, and the roofline."""
+"""The pictures of runs: the lab's two panels, and a report's panels with the phases marked."""
 
 from __future__ import annotations
 
@@ -15,17 +15,14 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
 
 from jetgauge.model import quantities as q
 from jetgauge.model.trace import Mask, Trace, Values, accrued
 from jetgauge.support.text import printable, say
 from jetgauge.support.times import show_moment
-from jetgauge.support.units import scaled
 from jetgauge.views.png import encode, with_text
 
 if TYPE_CHECKING:
-    from jetgauge.runs.load import BenchResult
     from jetgauge.runs.run import Run
 
 _DOTS_PER_INCH = 150
@@ -48,9 +45,6 @@ _TIME_UNITS = ((4 * 86400, 86400, "days"), (3 * 3600, 3600, "hours"), (900, 60, 
 
 _CLOCK_TICKS = tuple(60 * minutes for minutes in (2, 5, 10, 15, 30, 60, 120, 180, 360, 720))
 
-_LEFT, _RIGHT = 0.1, 1e4  # operations per byte
-_TERA = 1e12
-
 
 class _Curve(NamedTuple):
     trace: Trace
@@ -63,7 +57,7 @@ def plot_trace(trace: Trace) -> Figure:
     return _figure([_Curve(trace, "", ("green", "blue"), "red")], trace.subject.platform, _caption(trace))
 
 
-def plot_comparison(before: Trace, after: Trace, names: tuple[str, str] = ("before", "after")) -> Figure:
+def plot_pair(before: Trace, after: Trace, names: tuple[str, str] = ("before", "after")) -> Figure:
     """Two runs on the same axes, each from its own first row."""
     runs = [
         _Curve(before, shorten(names[0], 36), ("darkorange", "darkorange"), "saddlebrown"),
@@ -239,7 +233,7 @@ def time_unit(length_seconds: float) -> tuple[int, str]:
     return next((size, name) for least, size, name in _TIME_UNITS if length_seconds >= least)
 
 
-def line_of(trace: Trace, values: Values) -> tuple[Values, Values]:
+def line_points(trace: Trace, values: Values) -> tuple[Values, Values]:
     """The points of a plain line. A long trace is averaged."""
     if len(values) <= _MOST_POINTS:
         return _points(trace, values)[:2]
@@ -307,19 +301,16 @@ def _summarize(trace: Trace, values: Values) -> tuple[Values, Values, Values, Va
 def _finish(axes: Axes, label: str, top: float, when_empty: str) -> None:
     axes.set_ylabel(label, fontsize=11)
     axes.set_ylim(0, top)
-    axes.grid(alpha=0.3)
-    axes.spines[["top", "right"]].set_visible(False)
+    open_frame(axes)
     handles = [*(axes.collections if len(axes.lines) <= 2 else ()), *axes.lines]  # two runs fill the legend
     if not handles:
         axes.text(0.5, 0.5, when_empty, transform=axes.transAxes, ha="center", fontsize=13, color="dimgray")
         return
     labels = [str(handle.get_label()) for handle in handles]
-    legend = axes.legend(
-        handles, [""] * len(handles), loc="lower right", bbox_to_anchor=(1, 1), ncols=len(handles),
+    legend(
+        axes, handles, labels, loc="lower right", bbox_to_anchor=(1, 1), ncols=len(handles),
         frameon=False, borderaxespad=0.3, fontsize=10,
     )  # fmt: skip
-    for text, wording in zip(legend.get_texts(), labels):
-        text.set(text=wording, parse_math=False)  # set afterwards: a legend drops labels that start with _
 
 
 def _caption(trace: Trace) -> str:
@@ -344,51 +335,12 @@ def shorten(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2) :]}"
 
 
-def plot_roofline(result: BenchResult) -> Figure:
-    figure = Figure(figsize=(12, 8), layout="constrained")
-    axes = figure.add_subplot(xscale="log", yscale="log", xlim=(_LEFT, _RIGHT))
-    if result.bytes_per_second:
-        _draw_measured(axes, result, result.bytes_per_second)
-    if result.rated_fp32_flops and result.rated_bytes_per_second:
-        flops, bandwidth = result.rated_fp32_flops, result.rated_bytes_per_second
-        label = f"rated, fastest mode: {scaled(flops, 'FLOP/s')} fp32, {scaled(bandwidth, 'B/s')}"
-        points = [_LEFT, flops / bandwidth, _RIGHT]
-        heights = [min(point * bandwidth, flops) / _TERA for point in points]
-        axes.plot(points, heights, "--", color="gray", label=label)
-    mode = f", {result.power_mode}" if result.power_mode else ""
-    axes.set_title(printable(f"Roofline - {result.platform}{mode}"), fontsize=15, parse_math=False)
-    axes.set_xlabel("Operations per byte of memory traffic")
-    axes.set_ylabel("Trillions of operations per second")
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+def legend(owner: Axes | Figure, handles: Sequence[Any], names: Sequence[str], **style: Any) -> None:
+    """The names are set afterwards: one that starts with _ would be dropped, and $ begin a formula."""
+    for text, name in zip(owner.legend(handles, [""] * len(handles), **style).get_texts(), names):
+        text.set(text=name, parse_math=False)
+
+
+def open_frame(axes: Axes) -> None:
     axes.grid(alpha=0.3)
-    axes.legend(loc="lower right")
-    return figure
-
-
-def _draw_measured(axes: Axes, result: BenchResult, bandwidth: float) -> None:
-    from jetgauge.runs.load import COMPUTE, MIXED
-
-    roofs = [peak for peak in result.peaks if peak.workload in COMPUTE]
-    roofs.sort(key=lambda peak: peak.operations_per_second or 0, reverse=True)
-    for peak in roofs:
-        rate = peak.operations_per_second or math.nan
-        label = f"{peak.workload}: {scaled(rate, f'{peak.operation_unit}/s')}"
-        label += " fp32" if peak.workload == "fma" else ""
-        axes.plot([rate / bandwidth, _RIGHT], [rate / _TERA] * 2, linewidth=2, label=label)
-    top = max((peak.operations_per_second or 0 for peak in roofs), default=_RIGHT * bandwidth)
-    slope = [_LEFT, top / bandwidth], [_LEFT * bandwidth / _TERA, top / _TERA]
-    axes.plot(*slope, color="black", linewidth=2, label=f"memory: {scaled(bandwidth, 'B/s')}")
-    for name in ("triad", *MIXED):
-        point = result.peak(name)
-        if point and point.operations_per_second and point.bytes_per_second:
-            place = point.operations_per_second / point.bytes_per_second, point.operations_per_second / _TERA
-            axes.plot(*place, "o", color="black", markerfacecolor="white", zorder=3)
-            axes.annotate(f"{name} ({point.precision})", place, xytext=(6, -11), textcoords="offset points")
-    axes.text(
-        0.02,
-        0.97,
-        "Under the slope: memory-bound\nUnder a roof: GPU-bound",
-        va="top",
-        transform=axes.transAxes,
-    )
+    axes.spines[["top", "right"]].set_visible(False)

@@ -17,7 +17,7 @@ from jetgauge.runs.run import Run
 from jetgauge.runs.saved import Files
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.files import CannotWriteError, Writer, renamed
-from jetgauge.views.data import csv_header, csv_rows, results
+from jetgauge.views.data import csv_header, csv_rows, csv_text, results
 from jetgauge.views.png import with_text
 
 DEFAULT_NAME = "GPUMetrics.csv"
@@ -68,10 +68,10 @@ class Saver:
             plot.write_bytes(with_text(picture, saved.plot_metadata(run, checksum)))
         return files
 
-    def save_or_rescue(self, run: Run, path: Path) -> Files:
+    def save_or_rescue(self, run: Run, path: Path, drawn: Callable[[], bytes] | None = None) -> Files:
         """For a measurement that cannot be repeated. If saving fails, its rows go wherever there is room."""
         try:
-            return self.save(run, path)
+            return self.save(run, path, drawn)
         except JetgaugeError as error:
             raise JetgaugeError(str(error), _rescue(run.trace, path.name)) from error
 
@@ -103,8 +103,7 @@ def _rescue(trace: Trace, name: str) -> str:
 
 def _write_csv(trace: Trace, path: Path, *, all_columns: bool) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        file.write(csv_header(trace.extra, all_columns=all_columns))
-        file.writelines(csv_rows(trace, all_columns=all_columns))
+        file.writelines(csv_text(trace, all_columns=all_columns))
 
 
 class Journal:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 import textwrap
-from typing import TYPE_CHECKING, Callable, List, Sequence, Tuple
+from typing import TYPE_CHECKING, Callable
 
-from jetgauge.diagnosis.assessment import Assessment
-from jetgauge.loadgen.result import INTERRUPTED
+from jetgauge.diagnosis.assessment import Assessment, Ruling
 from jetgauge.model import quantities as q
 from jetgauge.model.quantities import Quantity
 from jetgauge.runs.run import Run
@@ -17,18 +15,15 @@ from jetgauge.support.text import joined, printable, say
 from jetgauge.support.times import show_moment, show_span
 from jetgauge.support.units import JOULES, MEGAHERTZ, PERCENT, SECONDS
 from jetgauge.views.data import changes, compared_figures
+from jetgauge.views.tables import Lines, Rows, paragraph, paragraphs, table
 from jetgauge.views.work import named_phase_rows, work_lines
 
 if TYPE_CHECKING:
     from jetgauge.runs.doctor import Examination
 
-Rows = List[List[str]]  # a table, whose first row is its header
-Lines = List[Tuple[str, str]]  # paragraphs, each with its label
 
 UNKNOWN = "unknown"
 SIMULATED = "What is marked as simulated comes from a model of a board. No hardware was measured for it."
-_WIDTH = 100
-_NO_BREAK = "\N{NO-BREAK SPACE}"
 _MOST_PHASES_SHOWN = 12
 _PHASE_FIGURES = (q.GPU_UTILIZATION, q.GPU_FREQUENCY, q.MEMORY_BANDWIDTH, q.MEMORY_BUSY, q.POWER)
 _COMPARED_TEXTS: dict[str, Callable[[Run], str | None]] = {
@@ -98,9 +93,12 @@ def wrote(files: Files) -> str:
 def verdict_lines(run: Run) -> Lines:
     assessment = run.assessment
     limits = [("Limit", f"{limit.id}. {limit.evidence} {limit.advice}") for limit in assessment.limits]
-    cause = f" ({assessment.cause})" if assessment.cause else ""
-    verdict = [("Verdict", f"{run.verdict}{cause}"), ("Why", assessment.reason), ("Try", assessment.advice)]
-    return verdict + (limits or [("Limits", "none seen")])
+    return ruling_lines(assessment) + (limits or [("Limits", "none seen")])
+
+
+def ruling_lines(ruling: Assessment | Ruling) -> Lines:
+    cause = f" ({ruling.cause})" if ruling.cause else ""
+    return [("Verdict", f"{ruling.verdict}{cause}"), ("Why", ruling.reason), ("Try", ruling.advice)]
 
 
 def brief_verdict_lines(run: Run) -> Lines:
@@ -109,11 +107,7 @@ def brief_verdict_lines(run: Run) -> Lines:
 
 
 def failure_lines(run: Run) -> Lines:
-    """Why a load failed."""
-    failures = run.load.failures if run.load else ()
-    return [
-        ("Failed", f"{each.detail} {each.fix}".rstrip()) for each in failures if each.reason != INTERRUPTED
-    ]
+    return [("Failed", each.message) for each in run.failures]
 
 
 def note_lines(run: Run) -> Lines:
@@ -201,14 +195,14 @@ def phase_rows(assessment: Assessment, most: int | None = None) -> Rows:
     ]
 
 
-def compared_names(before: Run, after: Run) -> tuple[str, str]:
+def pair_names(before: Run, after: Run) -> tuple[str, str]:
     first, second = (printable(run.file.name) if run.file else "" for run in (before, after))
     return ("before", "after") if first == second else (first, second)
 
 
-def comparison_rows(before: Run, after: Run) -> Rows:
+def pair_rows(before: Run, after: Run) -> Rows:
     """A row for each fact that either run has."""
-    rows = [["", *compared_names(before, after), "Change"]]
+    rows = [["", *pair_names(before, after), "Change"]]
     for label, text_of in _COMPARED_TEXTS.items():
         if text_of(before) or text_of(after):
             rows.append([label, text_of(before) or UNKNOWN, text_of(after) or UNKNOWN, ""])
@@ -224,17 +218,17 @@ def comparison_rows(before: Run, after: Run) -> Rows:
 def flaws(before: Run, after: Run) -> list[str]:
     return [
         f"{name} {run.flaw}. Its time and energy are not those of the job, so no change is given."
-        for name, run in zip(compared_names(before, after), (before, after))
+        for name, run in zip(pair_names(before, after), (before, after))
         if run.flaw
     ]
 
 
-def render_comparison(before: Run, after: Run) -> str:
+def render_pair(before: Run, after: Run) -> str:
     blocks = [
         paragraphs([("Warning", flaw) for flaw in flaws(before, after)]),
-        table(comparison_rows(before, after)),
+        table(pair_rows(before, after)),
     ]
-    for name, run in zip(compared_names(before, after), (before, after)):
+    for name, run in zip(pair_names(before, after), (before, after)):
         blocks.append(f"{name}\n{paragraphs(verdict_lines(run) + note_lines(run))}")
     return "\n\n".join(filter(None, blocks))
 
@@ -257,30 +251,3 @@ def render_examination(examination: Examination) -> str:
     if examination.notes:
         blocks.append("\n".join(paragraph("Note", note) for note in examination.notes))
     return "\n\n".join(blocks)
-
-
-def paragraphs(lines: Lines) -> str:
-    return "\n".join(paragraph(label, text) for label, text in lines)
-
-
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """The first column is aligned left, and the others right."""
-    rows = [list(map(printable, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
-    )
-
-
-def paragraph(label: str, text: str) -> str:
-    """Labelled text with a hanging indent. A `command` stays on one line, so that it can be copied."""
-    lead = f"{label}:".ljust(8) + " "
-    wrapped = textwrap.fill(
-        re.sub("`[^`]*`", lambda command: command[0].replace(" ", _NO_BREAK), printable(text)),
-        _WIDTH,
-        initial_indent=lead,
-        subsequent_indent=" " * len(lead),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    return wrapped.replace(_NO_BREAK, " ")

@@ -10,6 +10,7 @@ from jetgauge.runs.run import Run
 from jetgauge.runs.work import NamedPhase
 from jetgauge.support.text import joined, say
 from jetgauge.support.units import WATTS, scaled, significant
+from jetgauge.views.tables import without_empty_columns
 
 
 def work_results(run: Run) -> dict[str, Any]:
@@ -51,9 +52,7 @@ def named_phase_rows(run: Run) -> list[list[str]]:
         ]
         for name, phase in run.phases.items()
     ]
-    columns = 6 if any(row[-1] for row in rows) else 5
-    header = ["Named phase", "Times", "Time", "Energy", "Verdict", "Work"]
-    return [row[:columns] for row in (header, *rows)] if rows else []
+    return without_empty_columns([["Named phase", "Times", "Time", "Energy", "Verdict", "Work"], *rows])
 
 
 def _done(whole: Run | NamedPhase, name: str) -> str:

@@ -104,7 +104,7 @@ def check_findings(checks: Sequence[Check]) -> list[Finding]:
     ]
 
 
-class Access(NamedTuple):
+class Privileges(NamedTuple):
     """How much of the board this user can see."""
 
     debugfs_readable: bool
@@ -136,6 +136,6 @@ def runtime_finding(runtimes: Collection[str]) -> Finding | None:
     return Finding(
         "docker-runtime-missing",
         "Docker has no `nvidia` runtime, so no container can use the GPU.",
-        "Run `sudo apt install nvidia-container-toolkit && sudo nvidia-ctk runtime configure "
+        "On the board, run `sudo apt install nvidia-container-toolkit && sudo nvidia-ctk runtime configure "
         "--runtime=docker && sudo systemctl restart docker`.",
     )

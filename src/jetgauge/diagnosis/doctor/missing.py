@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jetgauge.diagnosis.doctor import REPORT_IT, Access, Finding
+from jetgauge.diagnosis.doctor import REPORT_IT, Finding, Privileges
 from jetgauge.model.modules import AMD, INTEL, MAKERS, is_thor
 from jetgauge.model.reading import ASLEEP, Gpu, Reading
 
@@ -54,7 +54,7 @@ def gpu_remarks(gpu: Gpu) -> list[str]:
     return [AWAKE_FOR_BUSY] if maker == INTEL and gpu.utilization_ratio is not None else []
 
 
-def missing_findings(reading: Reading, access: Access) -> list[Finding]:
+def missing_findings(reading: Reading, access: Privileges) -> list[Finding]:
     findings = [
         Finding.of(f"{name}-unavailable", health.problem, health.fix)
         for name, health in reading.sources.items()
@@ -129,7 +129,7 @@ def _clock(reading: Reading, gpu: Gpu) -> Finding | None:
     )
 
 
-def _root_only(reading: Reading, access: Access) -> Finding | None:
+def _root_only(reading: Reading, access: Privileges) -> Finding | None:
     if reading.memory.bandwidth_ratio is not None:
         return None
     has_traffic = reading.memory.bandwidth_bytes_per_second is not None
@@ -154,7 +154,7 @@ def _root_only(reading: Reading, access: Access) -> Finding | None:
     return Finding("memory-bandwidth-missing", evidence, fix)
 
 
-def _power(reading: Reading, access: Access) -> Finding | None:
+def _power(reading: Reading, access: Privileges) -> Finding | None:
     if reading.board_power_watts is not None:
         return None
     if reading.rails:

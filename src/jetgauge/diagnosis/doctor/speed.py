@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from jetgauge.diagnosis.bottleneck import BANDWIDTH_BOUND_FROM, SATURATED_FROM
 from jetgauge.diagnosis.doctor import Finding, UnderLoad
+from jetgauge.diagnosis.evidence import BANDWIDTH_BOUND_FROM, SATURATED_FROM
 from jetgauge.diagnosis.limits import (
     COOL_IT,
     HELD_DOWN_BELOW,

@@ -64,7 +64,7 @@ class Job(msgspec.Struct, frozen=True):
     created: str  # UTC
 
 
-class Output(NamedTuple):
+class Streams(NamedTuple):
     results: BinaryIO
     progress: BinaryIO
 
@@ -97,7 +97,7 @@ def describe(container: Container) -> Job:
     )
 
 
-def copy_logs(container: Container, output: Output, *, follow: bool) -> None:
+def copy_logs(container: Container, output: Streams, *, follow: bool) -> None:
     """A job writes its progress as it goes and its result at the end, so they are copied in that order."""
     for target, is_progress in (output.progress, True), (output.results, False):
         for chunk in container.logs(stdout=not is_progress, stderr=is_progress, stream=True, follow=follow):

@@ -20,7 +20,7 @@ from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPConnection
 from urllib3.connectionpool import HTTPConnectionPool
 
-from jetgauge.loadgen.channel import JOB_ARGUMENTS, Channel, Child, ended, hung, last_line
+from jetgauge.loadgen.channel import JOB_ARGUMENTS, Channel, SocketProcess, ended, hung, last_sentence
 from jetgauge.loadgen.jobs import LABEL, first_cause, launch
 from jetgauge.loadgen.jobs.hosts import Host
 from jetgauge.loadgen.result import (
@@ -65,7 +65,7 @@ class _Route(HTTPAdapter):
     def __init__(self, host: Host, timeout_seconds: float) -> None:
         super().__init__()
         self._host, self._timeout_seconds = host, timeout_seconds
-        self.children: list[Child] = []
+        self.children: list[SocketProcess] = []
         route = self
 
         class Connection(HTTPConnection):
@@ -84,7 +84,7 @@ class _Route(HTTPAdapter):
             line.connect(self._host.socket)
             return line
         options = ("-T", "-oBatchMode=yes", f"-oConnectTimeout={max(round(self._timeout_seconds / 2), 1)}")
-        self.children.append(Child(["ssh", *options, *self._host.ssh, "docker system dial-stdio"]))
+        self.children.append(SocketProcess(["ssh", *options, *self._host.ssh, "docker system dial-stdio"]))
         self.children[-1].socket.settimeout(self._timeout_seconds)
         return self.children[-1].socket
 
@@ -271,7 +271,7 @@ class BoardChannel(Channel):
     def _explained(self, error: Exception) -> tuple[str, str]:
         if isinstance(error, ReadTimeout):
             return f"No answer came for {self._timeout_seconds:g} s.", "Check the board and its Docker."
-        if said := last_line(self._route.ssh_errors()):
+        if said := last_sentence(self._route.ssh_errors()):
             return said, next((fix for sign, fix in _SSH_FIXES.items() if sign in said), "")
         cause = first_cause(error)
         if isinstance(cause, FileNotFoundError) and not self._host.socket:

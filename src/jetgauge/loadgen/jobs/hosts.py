@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jetgauge.support.errors import JetgaugeError
+from jetgauge.support.files import read_text
 from jetgauge.support.text import printable
 
 MOST_HOSTS = 1000
@@ -28,18 +29,7 @@ class Host(NamedTuple):
 
 
 def read_hosts(path: Path) -> list[Host]:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MOST_BYTES + 1)
-        if len(content) > _MOST_BYTES:
-            raise JetgaugeError(
-                f"{path} is over the limit of {_MOST_BYTES // 1024} KiB for a list of boards."
-            )
-        lines = content.decode("utf-8-sig").splitlines()
-    except OSError as error:
-        raise JetgaugeError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise JetgaugeError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from error
+    lines = read_text(path, _MOST_BYTES, "a list of boards").splitlines()
     hosts: list[Host] = []
     seen: dict[object, int] = {}
     for number, line in enumerate(lines, 1):

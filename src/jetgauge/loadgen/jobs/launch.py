@@ -18,7 +18,8 @@ from docker.errors import APIError, ImageNotFound
 from docker.models.containers import Container
 from docker.types import LogConfig, Mount
 
-from jetgauge.loadgen.jobs import LABEL, Output, copy_logs, wait
+from jetgauge.diagnosis.doctor import runtime_finding
+from jetgauge.loadgen.jobs import LABEL, Streams, copy_logs, wait
 from jetgauge.sampling.choice import EXPORTER_VARIABLE
 from jetgauge.support.errors import JetgaugeError
 
@@ -30,20 +31,20 @@ _STOP_AT_END_OF_INPUT = 'exec 3<&0; (cat <&3 >/dev/null; kill -TERM $$) & exec "
 
 
 @dataclass(frozen=True)
-class Request:
+class JobOrder:
     profile: str | Path  # a built-in profile's name, or a file on the client
     options: Sequence[str] = ()  # of `jetgauge load`
     demo: bool = False
 
 
-def start_detached(client: DockerClient, request: Request) -> str:
+def start_detached(client: DockerClient, request: JobOrder) -> str:
     """Start a job that runs to the end of its profile whatever becomes of us, and return its name."""
     with _prepared(client, request, attached=False) as container:
         container.start()
     return str(container.name)
 
 
-def run_attached(client: DockerClient, request: Request, output: Output, forwarding: Forwarding) -> int:
+def run_attached(client: DockerClient, request: JobOrder, output: Streams, forwarding: Forwarding) -> int:
     """Run a job that lasts no longer than this process, and return its exit status.
 
     The first signal asks the job for its partial result, and a second one kills it.
@@ -68,7 +69,7 @@ def run_attached(client: DockerClient, request: Request, output: Output, forward
 
 
 @contextmanager
-def _prepared(client: DockerClient, request: Request, *, attached: bool) -> Iterator[Container]:
+def _prepared(client: DockerClient, request: JobOrder, *, attached: bool) -> Iterator[Container]:
     """A container that is ready to start. It is removed if the block fails."""
     profile = request.profile
     container = _create(client, request, attached=attached)
@@ -81,7 +82,7 @@ def _prepared(client: DockerClient, request: Request, *, attached: bool) -> Iter
         raise
 
 
-def _create(client: DockerClient, request: Request, *, attached: bool) -> Container:
+def _create(client: DockerClient, request: JobOrder, *, attached: bool) -> Container:
     profile = request.profile
     title = profile.stem if isinstance(profile, Path) else profile
     argument = f"{_PROFILE_FOLDER}/{profile.name}" if isinstance(profile, Path) else profile
@@ -112,12 +113,8 @@ def create(
     is_remote: bool,
 ) -> Container:
     """A container with the same confinement as the loadgen service of compose.yaml."""
-    if not demo and "nvidia" not in client.info()["Runtimes"]:
-        raise JetgaugeError(
-            "Docker has no `nvidia` runtime.",
-            "On the board, run `sudo apt install nvidia-container`, "
-            "`sudo nvidia-ctk runtime configure --runtime=docker` and `sudo systemctl restart docker`.",
-        )
+    if not demo and (missing := runtime_finding(client.info()["Runtimes"])):
+        raise JetgaugeError(missing.evidence, missing.fix)
     image = os.environ.get("JETGAUGE_IMAGE") or ("jetgauge-demo" if demo else "jetgauge-loadgen")
     try:
         return client.containers.create(

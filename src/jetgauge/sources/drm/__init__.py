@@ -12,12 +12,12 @@ from typing import Callable, Mapping
 from jetgauge.model.modules import AMD, INTEL, MAKERS
 from jetgauge.model.reading import Process, Reading
 from jetgauge.sources.drm.amd import AmdCard
-from jetgauge.sources.drm.card import Card, Identity, find_cards
+from jetgauge.sources.drm.card import Card, CardIdentity, find_cards
 from jetgauge.sources.drm.clients import Clients
 from jetgauge.sources.drm.edge import EdgeCard
 from jetgauge.sources.drm.intel import IntelCard
 from jetgauge.sources.processes import ProcessTable
-from jetgauge.sources.source import REDISCOVER_SECONDS, SLOW_SECONDS, Source, SourceAbsentError
+from jetgauge.sources.source import REDISCOVER_SECONDS, SLOW_SECONDS, Every, Source, SourceAbsentError
 from jetgauge.sources.tree import Tree, open_tree
 from jetgauge.sources.watchdog import WatchedTree
 
@@ -31,7 +31,7 @@ class DrmReader:
 
     def __init__(self, tree: Tree, *, lets_sleep: bool = True) -> None:
         self._tree, self._lets_sleep = tree, lets_sleep
-        self._cards: dict[Identity, Card] = {}
+        self._cards: dict[CardIdentity, Card] = {}
         self._places: dict[str, int] = {}  # a card that goes does not renumber the others
         self._nvidia_cards = 0
         self._clients, self._table = Clients(tree), ProcessTable(tree)
@@ -85,7 +85,7 @@ class DrmSource(Source):
         self._tree = WatchedTree(open_tree(root))
         self._reader = DrmReader(self._tree, lets_sleep=lets_sleep)
         self._load_tree = open_tree(root)  # for the other thread
-        self._load_tree_refreshed_at = time.monotonic()
+        self._refresh = Every()
 
     def read(self) -> Reading:
         if not self._reader.cards:  # a rate is the difference between two samples
@@ -96,9 +96,8 @@ class DrmSource(Source):
         return self._require(self._tree.run(lambda: self._reader.read(first_index)))
 
     def read_load(self) -> Mapping[str, float | None]:
-        if (now := time.monotonic()) - self._load_tree_refreshed_at >= REDISCOVER_SECONDS:
+        if self._refresh.is_due(time.monotonic()):
             self._load_tree.refresh()
-            self._load_tree_refreshed_at = now
         return {index: card.load(self._load_tree) for index, card in self._reader.cards.items()}
 
     def close(self) -> None:

@@ -27,21 +27,23 @@ _SENSOR = re.compile(r"temp(\d{1,2})_input")
 _SHORTEST_SECONDS = 0.05  # of a rate
 
 
-class Identity(NamedTuple):
+class CardIdentity(NamedTuple):
     folder: str
     driver: str
     place: str  # on the PCI bus or in the device tree. Unlike the folder's number, it survives a reboot
     pci_id: str | None  # vendor:device
 
 
-def find_cards(tree: Tree) -> list[Identity]:
+def find_cards(tree: Tree) -> list[CardIdentity]:
     """`uevent` comes from the kernel's own records, and does not reach the card."""
     found = []
     for folder in tree.numbered(DRM, "card"):
         facts = dict(UEVENT_LINE.findall(tree.text(f"{folder}/device/uevent") or ""))
         if facts.get("DRIVER") in MAKERS:
             place = facts.get("PCI_SLOT_NAME") or facts.get("OF_FULLNAME") or folder
-            found.append(Identity(folder, facts["DRIVER"], place, facts.get("PCI_ID", "").lower() or None))
+            found.append(
+                CardIdentity(folder, facts["DRIVER"], place, facts.get("PCI_ID", "").lower() or None)
+            )
     return found
 
 
@@ -89,7 +91,7 @@ class Card:
     sleeps_after_seconds: float | None = None  # the driver's usual timer; None where no read wakes the GPU
     clients_wake_it = False  # whether a read of a process's fdinfo does
 
-    def __init__(self, tree: Tree, identity: Identity) -> None:
+    def __init__(self, tree: Tree, identity: CardIdentity) -> None:
         self.tree, self.identity = tree, identity
         self.device = f"{identity.folder}/device"
         maker, pci_id = MAKERS[identity.driver], identity.pci_id

@@ -14,7 +14,7 @@ from typing import Iterable, Iterator, Mapping, NamedTuple, Tuple
 from jetgauge.model.modules import MAKERS
 from jetgauge.model.reading import ASLEEP, Process
 from jetgauge.sources.drm.card import Card
-from jetgauge.sources.processes import read_status
+from jetgauge.sources.processes import read_stat
 from jetgauge.sources.tree import Tree
 
 DEVICES = "/dev/dri/"
@@ -32,7 +32,7 @@ _KEEPERS = ("systemd", "systemd-logind", "elogind", "seatd")  # they hold the de
 _SEARCH_SECONDS = 10.0  # between searches of an older process's descriptors
 
 
-class Engine(NamedTuple):
+class EngineTime(NamedTuple):
     busy: int
     elapsed: float  # a clock in the same unit
     capacity: int
@@ -42,7 +42,7 @@ class Client(NamedTuple):
     driver: str
     address: str | None
     id: int
-    engines: dict[str, Engine]
+    engines: dict[str, EngineTime]
     memory: dict[str, int]  # resident bytes, by region
 
 
@@ -66,7 +66,7 @@ def parse_client(text: str, now: float) -> Client | None:
         },
     }
     engines = {
-        name: Engine(*pair, capacities.get(name) or 1) for name, pair in counts.items() if name != "cpu"
+        name: EngineTime(*pair, capacities.get(name) or 1) for name, pair in counts.items() if name != "cpu"
     }
     memory = named("resident-") or named("memory-")  # the second is amdgpu's older name
     return Client(words["driver"], words.get("pdev"), numbers["client-id"], engines, memory)
@@ -74,7 +74,7 @@ def parse_client(text: str, now: float) -> Client | None:
 
 class _Seen(NamedTuple):
     at: float
-    engines: dict[str, Engine]
+    engines: dict[str, EngineTime]
 
 
 class _Holder(NamedTuple):
@@ -183,7 +183,7 @@ class Clients:
         """The oldest holder, from which the others have inherited it."""
 
         def rank(pid: int) -> tuple[bool, int, int]:
-            status = read_status(self._tree, pid)
+            status = read_stat(self._tree, pid)
             return (status.name in _KEEPERS, status.start_ticks, pid) if status else (pid == 1, 0, pid)
 
         return min(pids, key=rank) if len(pids) > 1 else min(pids)
@@ -212,7 +212,7 @@ def _compare(before: _Seen | None, client: Client, now: float) -> tuple[_Seen, d
     for name, engine in client.engines.items():
         # amdgpu leaves out an engine until its first use.
         earlier = before.engines.get(
-            name, Engine(0, before.at * 1e9, 1) if client.driver == "amdgpu" else engine
+            name, EngineTime(0, before.at * 1e9, 1) if client.driver == "amdgpu" else engine
         )
         busy = max(engine.busy, earlier.busy)  # a counter may step back, and then catches up
         engines[name] = engine._replace(busy=busy)

@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 
 from jetgauge.model.reading import Gpu
-from jetgauge.sources.drm.card import Card, Identity, Rate
+from jetgauge.sources.drm.card import Card, CardIdentity, Rate
 from jetgauge.sources.kernel.subsystem import clock_steps, read_clock
 from jetgauge.sources.tree import Tree
 
@@ -21,7 +21,7 @@ _QUEUE = re.compile(
 class EdgeCard(Card):
     integrated = True
 
-    def __init__(self, tree: Tree, identity: Identity) -> None:
+    def __init__(self, tree: Tree, identity: CardIdentity) -> None:
         super().__init__(tree, identity)
         self._queues: defaultdict[str, Rate] = defaultdict(Rate)
         self._devfreq: str | None = None

@@ -10,7 +10,7 @@ import time
 from typing import NamedTuple
 
 from jetgauge.model.reading import Gpu
-from jetgauge.sources.drm.card import MAX_WATTS, MICROWATTS, Card, Identity, Rate
+from jetgauge.sources.drm.card import MAX_WATTS, MICROWATTS, Card, CardIdentity, Rate
 from jetgauge.sources.tree import Tree
 
 _MEGAHERTZ = (0, 10**4, 1e-6)
@@ -33,7 +33,7 @@ class _Files(NamedTuple):
 
 
 class IntelCard(Card):
-    def __init__(self, tree: Tree, identity: Identity) -> None:
+    def __init__(self, tree: Tree, identity: CardIdentity) -> None:
         super().__init__(tree, identity)
         self.integrated = identity.place.endswith(":00:02.0")
         self.clients_wake_it = identity.driver == "xe"

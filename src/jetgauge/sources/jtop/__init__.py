@@ -14,7 +14,7 @@ from jetgauge.sources.source import Source, SourceAbsentError, SourceError
 from jetgauge.sources.tree import open_tree
 
 if TYPE_CHECKING:
-    from jetgauge.sources.jtop.client import Connection
+    from jetgauge.sources.jtop.client import JtopConnection
 
 _FIRST_SAMPLE_SECONDS = 2.5
 _MISMATCH_RETRY_SECONDS = 7.0  # each attempt makes the service sample for 3 s
@@ -27,7 +27,7 @@ class JtopSource(Source):
         self._socket = root / "run/jtop.sock"
         # The first client sets the pace for all. The service is unstable below 0.5 s.
         self._interval_seconds = min(max(interval_seconds, 0.5), 1.0)
-        self._connection: Connection | None = None
+        self._connection: JtopConnection | None = None
         self._connected_at: float | None = None
         self._translator = Translator(self._tree)
 
@@ -51,19 +51,19 @@ class JtopSource(Source):
             self._connection.close()
         self._connection = None
 
-    def _may_retry(self, connection: Connection) -> bool:
+    def _may_retry(self, connection: JtopConnection) -> bool:
         waited = time.monotonic() - (self._connected_at or 0)
         return waited >= (_MISMATCH_RETRY_SECONDS if connection.mismatched else 1)
 
-    def _connect(self) -> Connection:
+    def _connect(self) -> JtopConnection:
         self._check_socket()
         try:
-            from jetgauge.sources.jtop.client import Connection
+            from jetgauge.sources.jtop.client import JtopConnection
         except ImportError as error:
             raise SourceError(f"Cannot import jetson-stats ({error}).", "Reinstall it with pip.") from error
         self._connected_at = time.monotonic()
         self._translator = Translator(self._tree)
-        self._connection = Connection(self._socket, self._interval_seconds)
+        self._connection = JtopConnection(self._socket, self._interval_seconds)
         self._connection.settled.wait(_FIRST_SAMPLE_SECONDS)
         return self._connection
 

@@ -64,7 +64,7 @@ class _Client(jtop.jtop):  # type: ignore[misc]  # jetson-stats has no type anno
                 time.sleep(0.1)
 
 
-class Connection:
+class JtopConnection:
     """Connects in a thread of its own: the library may block for ever, and cannot reconnect in one thread."""
 
     def __init__(self, socket_path: Path, interval_seconds: float) -> None:

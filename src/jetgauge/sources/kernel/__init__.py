@@ -22,7 +22,7 @@ from jetgauge.sources.kernel.memory import MemoryController, Ram
 from jetgauge.sources.kernel.power import Power
 from jetgauge.sources.kernel.subsystem import Subsystem
 from jetgauge.sources.kernel.thermal import Fans, Thermal
-from jetgauge.sources.source import REDISCOVER_SECONDS, Source, SourceError
+from jetgauge.sources.source import REDISCOVER_SECONDS, Every, Source, SourceError
 from jetgauge.sources.tree import Tree, open_tree
 from jetgauge.sources.watchdog import WatchedTree
 
@@ -52,7 +52,7 @@ class KernelReader:
         self._tree = tree
         self._subsystems: dict[type[Subsystem], Subsystem] = {kind: kind(tree) for kind in JETSON_SUBSYSTEMS}
         self._present: list[Subsystem] = []
-        self._discovered_at = self._constants_at = float("-inf")
+        self._discovered_at, self._constants = float("-inf"), Every(_CONSTANTS_SECONDS)
         self.gpu = self._subsystems[IntegratedGpu] = IntegratedGpu(tree)
 
     def read(self) -> Reading:
@@ -69,9 +69,8 @@ class KernelReader:
 
     def _discover(self, now: float) -> None:
         self._tree.refresh()
-        if now - self._constants_at >= _CONSTANTS_SECONDS:
+        if self._constants.is_due(now):
             self._tree.forget_constants()
-            self._constants_at = now
         kinds = JETSON_SUBSYSTEMS if self._is_jetson() else OTHER_SUBSYSTEMS
         self._present = [self._subsystems[kind] for kind in kinds]
         for subsystem in self._present:
@@ -103,7 +102,7 @@ class KernelSource(Source):
         self._tree = WatchedTree(open_tree(root))
         self._reader = KernelReader(self._tree)
         self._load_tree = open_tree(root)  # for the other thread
-        self._load_tree_refreshed_at = time.monotonic()
+        self._refresh = Every()
         self._probe = LoadProbe(self._load_tree)
         self._started = False
 
@@ -128,9 +127,8 @@ class KernelSource(Source):
 
     def read_load(self) -> Mapping[str, float | None]:
         gpu, now = self._reader.gpu, time.monotonic()
-        if now - self._load_tree_refreshed_at >= REDISCOVER_SECONDS:
+        if self._refresh.is_due(now):
             self._load_tree.refresh()
-            self._load_tree_refreshed_at = now
         files = gpu.files
         if not files or not files.device:
             return {}

@@ -7,7 +7,7 @@ from typing import Iterator, NamedTuple
 from jetgauge.model.modules import board_watts
 from jetgauge.model.reading import Rail, Reading
 from jetgauge.sources.kernel.subsystem import Subsystem, hwmon_devices
-from jetgauge.sources.tree import parse_number
+from jetgauge.sources.tree import parse_integer
 
 _IIO_DRIVER = "/sys/bus/i2c/drivers/ina3221x"  # JetPack 4
 _MILLIVOLTS = (0, 100_000, 1000)
@@ -26,7 +26,7 @@ class _Channel(NamedTuple):
 
 
 def _parse_limit(text: str) -> float | None:
-    return parse_number(text.partition(" ")[0], 1, 100_000, 1000)  # JetPack 4 writes "8190 ma"
+    return parse_integer(text.partition(" ")[0], 1, 100_000, 1000)  # JetPack 4 writes "8190 ma"
 
 
 class Power(Subsystem):

@@ -8,7 +8,7 @@ from typing import Any, Callable, TypeVar
 
 from jetgauge.model.reading import Clock, Reading
 from jetgauge.sources.source import SLOW_SECONDS
-from jetgauge.sources.tree import Tree, parse_number
+from jetgauge.sources.tree import Tree, parse_integer
 
 MIN_HERTZ, MAX_HERTZ = 10**6, 10**10  # outside these, a clock file holds a marker such as 0 or 2^64-1
 
@@ -50,7 +50,7 @@ def clock_steps(tree: Tree, folder: str) -> list[float]:
 
 
 def _steps(text: str) -> list[float]:
-    return list(filter(None, (parse_number(word, MIN_HERTZ, MAX_HERTZ) for word in text.split())))
+    return list(filter(None, (parse_integer(word, MIN_HERTZ, MAX_HERTZ) for word in text.split())))
 
 
 def read_clock(tree: Tree, folder: str, top: float | None) -> Clock:

@@ -15,7 +15,7 @@ from jetgauge.sources.source import SLOW_SECONDS, Energy, Source, SourceAbsentEr
 from jetgauge.sources.tree import open_tree
 
 if TYPE_CHECKING:
-    from jetgauge.sources.nvml.device import Device
+    from jetgauge.sources.nvml.device import NvmlGpu
 
 _NO_LIBRARY = (
     "NVML (libnvidia-ml.so.1) is not installed.",
@@ -33,7 +33,7 @@ class NvmlSource(Source):
         self._energy, self._sparing = energy, sparing
         self._tree = open_tree(root)
         self._table = ProcessTable(self._tree)
-        self._devices: list[Device] = []
+        self._devices: list[NvmlGpu] = []
         self._lock = threading.Lock()  # so that read_load uses no handle after the shutdown
         self._started = False
         self._is_orin = False
@@ -87,7 +87,7 @@ class NvmlSource(Source):
             raise SourceAbsentError(*_NO_LIBRARY) from error
         import pynvml
 
-        from jetgauge.sources.nvml.device import Device, ask
+        from jetgauge.sources.nvml.device import NvmlGpu, ask
 
         try:
             pynvml.nvmlInit()
@@ -104,7 +104,7 @@ class NvmlSource(Source):
         handles = {index: handle for index, handle in handles.items() if handle is not None}
         # Under the nvgpu driver, a call that does not fail may still give zeros and made-up process ids.
         self._devices = [
-            Device(index, handle, self._tree, energy=self._energy, sparing=self._sparing)
+            NvmlGpu(index, handle, self._tree, energy=self._energy, sparing=self._sparing)
             for index, handle in handles.items()
             if "nvgpu" not in (ask(pynvml.nvmlDeviceGetName, handle) or "")
         ]

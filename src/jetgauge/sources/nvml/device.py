@@ -20,7 +20,7 @@ from jetgauge.model.reading import (
     pci_address,
 )
 from jetgauge.sources.nvml.energy import EnergyCounter
-from jetgauge.sources.source import REDISCOVER_SECONDS, SLOW_SECONDS, Energy
+from jetgauge.sources.source import SLOW_SECONDS, Energy, Every
 from jetgauge.sources.tree import Tree
 
 _THROTTLE_REASONS = {
@@ -75,19 +75,19 @@ class _Slow(NamedTuple):
     fan_ratio: float | None
 
 
-class Device:
+class NvmlGpu:
     def __init__(self, index: str, handle: Any, tree: Tree, *, energy: Energy, sparing: bool) -> None:
         self.index, self._handle, self._tree = index, handle, tree
         self._sparing = sparing
         self._refused_until: dict[tuple[Any, ...], float] = {}
         self._standing, self._moved_at = (0, 0), time.monotonic()
-        self._may_suspend, self._looked_at = True, -math.inf
+        self._may_suspend, self._look = True, Every()
         self._slow: _Slow | None = None
         self._sensor = ""  # until the GPU first answers
         pci = self._ask(pynvml.nvmlDeviceGetPciInfo)
         self._address = pci_address(pci.domain, pci.bus, pci.device) if pci else None
         self._activity: Activity | None = None
-        self._shares = Shares(handle)
+        self._shares = ProcessShares(handle)
         self._energy = EnergyCounter(lambda: self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption), energy)
 
     def load(self) -> float | None:
@@ -168,10 +168,9 @@ class Device:
         if not (self._sensor and self._address):
             return False
         power = f"/sys/bus/pci/devices/{self._address}/power"
-        if (now := time.monotonic()) - self._looked_at >= REDISCOVER_SECONDS:
+        if self._look.is_due(time.monotonic()):
             has_status = self._tree.text(f"{power}/runtime_status") is not None
             self._may_suspend = has_status and self._tree.text(f"{power}/control") != "on"
-            self._looked_at = now
         return self._may_suspend and self._tree.text(f"{power}/runtime_status") == "suspended"
 
     def _ask(self, call: Callable[..., Any], *arguments: Any) -> Any:
@@ -267,7 +266,7 @@ def _ratio(percent: int | None) -> float | None:
     return percent / 100 if percent is not None and percent <= 100 else None
 
 
-class Shares:
+class ProcessShares:
     """Each process's share of the GPU's time, as `nvidia-smi pmon` has it. Asking takes 3 ms."""
 
     def __init__(self, handle: Any) -> None:

@@ -14,8 +14,9 @@ from typing import Callable, Iterator, Sequence, TextIO
 import msgspec
 import numpy as np
 
-from jetgauge.diagnosis.bottleneck import SATURATED_FROM
+from jetgauge.diagnosis.evidence import SATURATED_FROM
 from jetgauge.model import quantities as q
+from jetgauge.model.reading import CAPPED_BELOW
 from jetgauge.model.trace import Trace
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import printable
@@ -115,7 +116,7 @@ def _runs(trace: Trace) -> list[Trace]:
 
 def complete_ceiling(trace: Trace, given_hertz: float | None) -> None:
     clock = trace[q.GPU_FREQUENCY]
-    fastest = float(np.fmax.reduce(clock))
+    fastest = trace.peak(q.GPU_FREQUENCY) or 0
     if q.GPU_FREQUENCY_MAX in trace.series:
         if given_hertz:
             trace.notes.append("The log has its own maximum clock, so --max-clock was not used.")
@@ -123,7 +124,7 @@ def complete_ceiling(trace: Trace, given_hertz: float | None) -> None:
         if fastest > 1.02 * given_hertz:
             raise JetgaugeError(f"The log reaches {fastest / 1e6:.0f} MHz. --max-clock cannot be below that.")
         trace.series[q.GPU_FREQUENCY_MAX] = np.full(len(trace), given_hertz)
-    elif ((clock >= 0.97 * fastest) & (trace[q.GPU_UTILIZATION] >= SATURATED_FROM)).sum() >= 3:
+    elif ((clock >= CAPPED_BELOW * fastest) & (trace[q.GPU_UTILIZATION] >= SATURATED_FROM)).sum() >= 3:
         # A saturated GPU is raised to its ceiling. The fastest clock of a lighter load says nothing.
         trace.series[q.GPU_FREQUENCY_MAX] = np.full(len(trace), fastest)
         trace.notes.append(

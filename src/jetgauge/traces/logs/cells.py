@@ -11,7 +11,7 @@ import numpy as np
 
 from jetgauge.model.trace import Event, Values
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.support.text import printable
+from jetgauge.support.text import printable, without_terminal_codes
 
 LONGEST_LINE = 64 * 1024  # characters
 MOST_ROWS = 5_000_000
@@ -19,7 +19,6 @@ LARGEST_BYTES = 4 * 2**30
 _SPLIT_IT = "Analyze a part of it, cut with `head`, `tail` or `split`."
 
 _BLOCK_CHARACTERS = 2**18
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")  # as `script` and `grep --color` leave them
 _HOLE = re.compile(r"(?m)^[^\n\0]*\0{4,}")  # what a loss of power leaves of the last writes
 _NO_HEADER = re.compile(r"(?m)^(?=.*noheader)(?!.*\|).*--query-gpu[= ]([\w.,]+).*")  # echoed, with no pipe
 _DRIVER_ERROR = re.compile(
@@ -50,7 +49,7 @@ def read_blocks(file: TextIO) -> Iterator[Block]:
     while text := file.read(_BLOCK_CHARACTERS):
         text += file.readline(LONGEST_LINE + 1)
         characters_read += len(text)
-        text = _TERMINAL_CODE.sub("", text).replace("^C", "").replace("\N{NO-BREAK SPACE}", " ")
+        text = without_terminal_codes(text).replace("^C", "").replace("\N{NO-BREAK SPACE}", " ")
         if "\0" in text:
             text = _HOLE.sub("(NUL bytes)\n", text).replace("\0", "").lstrip("\ufffd")
         text = _NO_HEADER.sub(r"\g<0>\n\1", text) if "noheader" in text else text  # its query is the header
@@ -64,7 +63,7 @@ def read_blocks(file: TextIO) -> Iterator[Block]:
         yield Block(lines, bool(rest))
 
 
-class Tally:
+class LineCount:
     """Counts a log's rows and the lines that are not data, and keeps the driver's errors."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ from jetgauge.model.trace import Subject, Trace, Values
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import say
 from jetgauge.traces.logs import formats
-from jetgauge.traces.logs.cells import Block, CellError, Tally, decimal_mark, shown, squeezed, unit_after
+from jetgauge.traces.logs.cells import Block, CellError, LineCount, decimal_mark, shown, squeezed, unit_after
 from jetgauge.traces.logs.clock import DateColumn, in_order, timed_rows
 from jetgauge.traces.logs.formats import CORE, DATE, INDEX, LENGTH, NAME, RAIL, SHARE, TIME, Column, Hints
 
@@ -48,7 +48,7 @@ class Table:
         first = next(blocks := iter(blocks))
         above, (line, *below) = first.lines[:header_index], first.lines[header_index:]
         self.header = formats.Header(line, hints, below[: formats.HEADER_WITHIN_LINES])
-        self.tally, self._hints, self._line = Tally(), hints, header_index + 1
+        self.tally, self._hints, self._line = LineCount(), hints, header_index + 1
         self.columns = self._chosen()
         self._time = next(iter(self.having(TIME) + self.having(DATE)), None)
         self._dates: DateColumn | None = None

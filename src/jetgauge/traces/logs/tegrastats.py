@@ -15,7 +15,7 @@ from jetgauge.model import quantities as q
 from jetgauge.model.modules import total_rails
 from jetgauge.model.trace import Subject, Trace, Values
 from jetgauge.support.errors import JetgaugeError
-from jetgauge.traces.logs.cells import Block, Tally, converter
+from jetgauge.traces.logs.cells import Block, LineCount, converter
 from jetgauge.traces.logs.clock import timed_rows
 from jetgauge.traces.logs.table import core_figures
 
@@ -50,7 +50,7 @@ def is_tegrastats(lines: Iterable[str]) -> bool:
 
 
 def read_tegrastats(blocks: Iterable[Block], interval_seconds: float | None) -> Trace:
-    tally, parts, stamps, family = Tally(), [], [], "Jetson"
+    tally, parts, stamps, family = LineCount(), [], [], "Jetson"
     for lines in filter(None, _whole_lines(blocks, tally)):
         tally.keep(len(lines))
         family = "Orin" if _ORIN_SENSOR in lines[0] else family
@@ -76,7 +76,7 @@ def read_tegrastats(blocks: Iterable[Block], interval_seconds: float | None) -> 
     return Trace(times, lengths, series, subject, notes=notes, events=list(tally.events.values()))
 
 
-def _whole_lines(blocks: Iterable[Block], tally: Tally) -> Iterator[list[str]]:
+def _whole_lines(blocks: Iterable[Block], tally: LineCount) -> Iterator[list[str]]:
     """In lower case, each with its pieces. A block's last lines wait, since the next may go on with one."""
     lines: list[str] = []
     torn, is_open = 0, False  # it is open while the next line may be a piece of the last

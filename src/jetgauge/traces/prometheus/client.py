@@ -13,7 +13,7 @@ import numpy as np
 
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.traces.prometheus.connection import ANSWER_SECONDS, Access, Connection, TooMuchError
-from jetgauge.traces.scrapes import Series, joined
+from jetgauge.traces.scrapes import Series, concatenated
 
 Labels = Dict[str, str]
 Matrix = List[Tuple[Labels, Series]]
@@ -192,14 +192,14 @@ def _series(pairs: msgspec.Raw) -> Series:
     if b"N" in flat or b"I" in flat:
         flat = flat.replace(b"NaN", b"null").replace(b"-Inf", b"null").replace(b"Inf", b"null")
     times, values = np.array(_NUMBERS.decode(b"[" + flat + b"]"), dtype=float).reshape(-1, 2).T
-    return joined([Series(times, values)])
+    return concatenated([Series(times, values)])
 
 
 def _merged(pieces: Matrix) -> Matrix:
     by_labels: dict[frozenset[tuple[str, str]], list[Series]] = {}
     for labels, series in pieces:
         by_labels.setdefault(frozenset(labels.items()), []).append(series)
-    return [(dict(labels), joined(parts)) for labels, parts in by_labels.items()]
+    return [(dict(labels), concatenated(parts)) for labels, parts in by_labels.items()]
 
 
 def _seconds(time: float) -> str:

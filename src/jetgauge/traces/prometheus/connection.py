@@ -13,6 +13,7 @@ from urllib.parse import unquote
 import msgspec
 import urllib3
 
+from jetgauge.http.security import is_loopback
 from jetgauge.sources.remote import TimedResponse
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import printable
@@ -26,7 +27,6 @@ _TOO_MUCH = re.compile(
     re.I,
 )
 _TOO_LONG = "time range exceeds the limit"  # Mimir's and Cortex's words, with any status
-_LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|\[::1\]")
 
 
 class TooMuchError(JetgaugeError):
@@ -78,7 +78,7 @@ class Connection:
         self.url = f"{address.scheme}://{address.netloc}{path}"  # without credentials, so fit for messages
         self.warnings: dict[str, None] = {}  # what the server said of its answers, each once
         self._headers = urllib3.HTTPHeaderDict(_credentials(access, address))
-        is_local = bool(_LOOPBACK.fullmatch(address.host or ""))
+        is_local = is_loopback(address.host or "")
         if not is_local:
             self._headers["Accept-Encoding"] = "gzip"  # on one machine, compressing takes longer than copying
         self._headers.update(access.headers)

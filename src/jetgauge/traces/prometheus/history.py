@@ -15,7 +15,7 @@ from jetgauge.support.text import printable
 from jetgauge.traces.prometheus.client import LOOKBACK_SECONDS, WINDOW_SECONDS, Labels, Matrix, Prometheus
 from jetgauge.traces.prometheus.targets import Target, host_of
 from jetgauge.traces.resampler import JITTER, METRICS, Rows, assemble, build_rows, mixes_two_boards
-from jetgauge.traces.scrapes import GPU_METRICS, Key, Samples, Scrapes, Series, joined
+from jetgauge.traces.scrapes import GPU_METRICS, Key, Samples, Scrapes, Series, concatenated
 
 MOST_ROWS = 2_000_000  # a little over three weeks of 1 s rows
 _CARRIED_SCRAPES = 20  # from one window into the next
@@ -45,7 +45,7 @@ def fetch_trace(
             # An outage may have begun long before this window, and the counters reach across it.
             samples = {
                 **earlier,
-                **{key: joined([earlier.get(key, each), each]) for key, each in samples.items()},
+                **{key: concatenated([earlier.get(key, each), each]) for key, each in samples.items()},
             }
             scrapes = Scrapes(samples, target.gpu)
             if mixes_two_boards(scrapes, *window):
@@ -94,7 +94,7 @@ def _samples(matrix: Matrix, target: Target) -> Samples:
             values = tuple(labels.pop(name, "") for name in names)
             if labels in target.label_sets:
                 pieces.setdefault((metric.short_name, values), []).append(series)
-    return {key: joined(parts) for key, parts in pieces.items()}
+    return {key: concatenated(parts) for key, parts in pieces.items()}
 
 
 def add_query_columns(

@@ -22,7 +22,7 @@ from jetgauge.traces.prometheus.client import (
     selector,
     this_or_absent,
 )
-from jetgauge.traces.scrapes import GPU_METRICS, Series, joined
+from jetgauge.traces.scrapes import GPU_METRICS, Series, concatenated
 
 ANY_GPU = selector(PREFIX + name for name in GPU_METRICS)
 _RELABELLING_SECONDS = 120.0  # pieces further apart than this may be two boards at one address
@@ -237,7 +237,7 @@ def _latest_starts(prometheus: Prometheus, generator: Labels, since: float, unti
     for start, end in prometheus.windows(wanted, since, until, backwards=True):
         pieces += [series for _, series in prometheus.raw(wanted, start, end)]
         if pieces:
-            found = joined(pieces)
+            found = concatenated(pieces)
             if np.any(found.values != found.values[-1]) or found.times[0] > start + LOOKBACK_SECONDS:
                 break
-    return joined(pieces) if pieces else None
+    return concatenated(pieces) if pieces else None

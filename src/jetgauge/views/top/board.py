@@ -12,15 +12,16 @@ from typing import Callable, Iterator
 from rich.console import Console
 
 from jetgauge.diagnosis.doctor.missing import gpu_remarks
-from jetgauge.model.gauges import Gauge, gauges_of, scale_above
 from jetgauge.model.quantities import CPU_UTILIZATION, HOTTEST
 from jetgauge.model.reading import Reading
 from jetgauge.support.text import joined, say
 from jetgauge.support.units import CELSIUS, MEGAHERTZ, PERCENT, RPM, WATTS
+from jetgauge.views.gauges import Gauge, gauges_of, scale_above
+from jetgauge.views.processes import missing_share
+from jetgauge.views.recent import Judgement, Recent
 from jetgauge.views.top import drawing
 from jetgauge.views.top.drawing import UNKNOWN, Chart, Line, fitted, line_of, plain, wrapped
-from jetgauge.views.top.processes import Owners, ProcessList, lacks
-from jetgauge.views.top.recent import Judgement, Recent
+from jetgauge.views.top.processes import Owners, ProcessList
 from jetgauge.views.top.renewal import Renewal
 
 _NO_EVIDENCE = {HOTTEST.key, CPU_UTILIZATION.key}  # a verdict goes by heat's limit, and by the busiest core
@@ -107,7 +108,7 @@ class BoardView:
         ]
         verdict = [line for text in self._verdict() for line in wrapped(text, console.width, console)]
         sensors = _sensors(self._reading, console.width)
-        lacking = [plain(f" {note[0].upper()}{note[1:]}.", "dim") for note in lacks(self._reading)]
+        lacking = [plain(f" {note}", "dim")] if (note := missing_share(self._reading)) else []
         processes = [*lacking, *self._processes.lines(self._reading, console.width, None)]
         return [
             title,

@@ -31,7 +31,7 @@ _ORDERS: dict[str, Callable[[Row], float | None]] = {
 }
 
 
-class TableView:
+class FleetView:
     def __init__(self, pollers: Sequence[Poller]) -> None:
         self._pollers, self._judge = pollers, Judge(pollers)
         self._order, self._first, self._page = "name", 0, 1

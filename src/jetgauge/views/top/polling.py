@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Callable, Dict, Iterator, NamedTuple, Optional
 import msgspec
 
 from jetgauge.model import quantities as q
-from jetgauge.model.gauges import shown_share
 from jetgauge.model.metrics import BY_SHORT_NAME, PREFIX
 from jetgauge.sources.remote import RemoteSource
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.ticker import Ticker
 from jetgauge.support.units import MEGAHERTZ, WATTS
-from jetgauge.views.top.recent import Recent
+from jetgauge.views.gauges import shown_share
+from jetgauge.views.recent import Recent
 
 if TYPE_CHECKING:
     from jetgauge.traces.prometheus.client import Prometheus

@@ -6,16 +6,12 @@ import pwd
 import re
 import time
 from pathlib import Path
-from typing import Callable, NamedTuple
+from typing import NamedTuple
 
-from jetgauge.model.gauges import why_no_process
-from jetgauge.model.modules import is_thor
 from jetgauge.model.reading import Process, Reading
 from jetgauge.sources.processes import NAME_LENGTH
 from jetgauge.sources.tree import open_tree
-from jetgauge.support.text import joined
-from jetgauge.support.times import show_run_time
-from jetgauge.support.units import MEBIBYTES, PERCENT
+from jetgauge.views.processes import Figure, known_figures, missing_share, ranked, why_none
 from jetgauge.views.top import drawing
 from jetgauge.views.top.drawing import UNKNOWN, Line, plain
 
@@ -69,55 +65,27 @@ class Owners:
         return self._users[uid]
 
 
-class _Figure(NamedTuple):
-    heading: str
-    order: str
-    of: Callable[[Process], float | None]
-    text: Callable[[float], str]
-    colour: str
-
-
-_FIGURES = (
-    _Figure("GPU", "GPU share", lambda each: each.gpu_utilization_ratio, PERCENT.brief, "green"),
-    _Figure(
-        "GPU MEMORY", "memory", lambda each: each.gpu_memory_bytes or None, MEBIBYTES.brief, "bright_blue"
-    ),
-    _Figure("CPU", "CPU share", lambda each: each.cpu_utilization_ratio, PERCENT.brief, "cyan"),
-    _Figure("TIME", "run time", lambda each: each.run_seconds, show_run_time, ""),
-)
-
-
-def _known(reading: Reading) -> list[_Figure]:
-    """A figure that no process has gets no column."""
-    return [figure for figure in _FIGURES if any(figure.of(each) is not None for each in reading.processes)]
-
-
-def lacks(reading: Reading) -> list[str]:
-    is_untold = reading.processes and reading.is_jetson and not is_thor(reading.board)
-    return ["this Jetson tells no GPU share by process"] if is_untold else []
-
-
 class ProcessList:
     def __init__(self, owners: Owners) -> None:
         self._owners = owners
-        self._chosen: _Figure | None = None
+        self._chosen: Figure | None = None
 
     def next_order(self, reading: Reading) -> None:
         if figures := self._in_order(reading):
             self._chosen = figures[1 % len(figures)]
 
     def about(self, reading: Reading) -> str:
-        return joined(*(f"by {figure.order} (s)" for figure in self._in_order(reading)[:1]), *lacks(reading))
+        order = [f"by {figure.order} (s)." for figure in self._in_order(reading)[:1]]
+        return " ".join(filter(None, [*order, missing_share(reading)]))
 
     def lines(self, reading: Reading, width: int, most: int | None) -> list[Line]:
         if not reading.is_fresh:
             return []
         if not reading.processes:
-            return [plain(f" {_why_none(reading)}", "dim")]
-        order = self._in_order(reading)
-        processes = sorted(reading.processes, key=lambda each: [-(figure.of(each) or 0) for figure in order])
+            return [plain(f" {why_none(reading)}", "dim")]
+        processes = ranked(reading, self._in_order(reading))
         shown = processes if most is None or len(processes) <= most else processes[: max(most - 1, 0)]
-        figures, several = _known(reading), len(reading.gpus) > 1
+        figures, several = known_figures(reading), len(reading.gpus) > 1
         rows = [self._cells(process, figures, several) for process in shown]
         words = ("USER", "CONTAINER", "COMMAND")
         gap = 2 if width >= 100 else 1
@@ -125,30 +93,19 @@ class ProcessList:
         hidden = len(processes) - len(shown)
         return [*lines, plain(f" and {hidden} more", "dim")] if hidden else lines
 
-    def _in_order(self, reading: Reading) -> list[_Figure]:
+    def _in_order(self, reading: Reading) -> list[Figure]:
         """The one to sort by, and then the others."""
-        figures = _known(reading)
+        figures = known_figures(reading)
         first = figures.index(self._chosen) if self._chosen in figures else 0
         return figures[first:] + figures[:first]
 
-    def _cells(self, process: Process, figures: list[_Figure], several: bool) -> dict[str, Line]:
+    def _cells(self, process: Process, figures: list[Figure], several: bool) -> dict[str, Line]:
         owner = self._owners.of(process)
         return {
             "PID": plain(str(process.pid)),
             "USER": plain(owner.user[:12] or UNKNOWN),
             **({"ON": plain(f"GPU{process.gpu}"[:6])} if several else {}),
-            **{
-                each.heading: plain(
-                    UNKNOWN if (value := each.of(process)) is None else each.text(value), each.colour
-                )
-                for each in figures
-            },
+            **{each.heading: plain(each.text(process) or UNKNOWN, each.colour) for each in figures},
             "CONTAINER": plain((process.container or UNKNOWN)[:12]),
             "COMMAND": plain(owner.command[:_LONGEST_COMMAND]),
         }
-
-
-def _why_none(reading: Reading) -> str:
-    if reading.processes_withheld:
-        return "This exporter shows processes only with credentials, or --share-processes."
-    return f"No GPU process is listed. {why_no_process(reading)}".rstrip()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from jetgauge.views.saving import Saver
 
 
-class Wanted(NamedTuple):
+class Delivery(NamedTuple):
     output: str | None
     columns: str
     report: Path | None

@@ -24,7 +24,7 @@ JETSON_HOT_FROM = 90  # degrees, below which no Jetson lowers its clocks
 _INTEGER_WORK_FROM = 0.5  # below this, the integer pipe may only be working out addresses
 
 
-class Signals(NamedTuple):
+class Evidence(NamedTuple):
     """One value for each row or phase. They are ratios, unless the name has a unit."""
 
     busy: Values
@@ -57,7 +57,7 @@ class Signals(NamedTuple):
     outage: Mask  # whether only counters saw this time
 
 
-def signals(
+def evidence_of(
     trace: Trace,
     values: Mapping[Quantity, Values],
     *,
@@ -67,7 +67,7 @@ def signals(
     outage: Mask,
     emc_high: Values,
     idle_below: float,
-) -> Signals:
+) -> Evidence:
     """`values` are the rows of `trace`, or means over stretches of it."""
     unknown = np.broadcast_to(np.nan, settled.shape)
 
@@ -94,7 +94,7 @@ def signals(
     is_hot = (of(q.THERMAL_THROTTLED) > 0) | (of(q.TEMPERATURE) >= JETSON_HOT_FROM)
     # A clock that heat holds down is not one that the governor found fast enough.
     clock = np.where(is_hot, 1, ratio(of(q.GPU_FREQUENCY), of(q.GPU_FREQUENCY_MAX)))
-    return Signals(
+    return Evidence(
         busy=busy,
         is_idle=busy < idle_below,
         cpu=of(q.CPU_UTILIZATION),
@@ -136,8 +136,5 @@ def rated_mhz(trace: Trace) -> tuple[float, float] | None:
 
 def top_memory_hertz(trace: Trace) -> float:
     rated = rated_mhz(trace)
-    seen = [
-        trace.series[each] for each in (q.MEMORY_FREQUENCY, q.MEMORY_FREQUENCY_MAX) if each in trace.series
-    ]
     least = rated[1] * 1e6 if rated else LOWEST_MEMORY_CEILING_HERTZ
-    return float(np.fmax.reduce(seen, axis=None, initial=least))
+    return max(least, trace.peak(q.MEMORY_FREQUENCY) or 0, trace.peak(q.MEMORY_FREQUENCY_MAX) or 0)

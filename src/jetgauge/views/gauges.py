@@ -10,7 +10,7 @@ import msgspec
 from jetgauge.model import quantities as q
 from jetgauge.model.modules import is_thor
 from jetgauge.model.quantities import Live, Quantity
-from jetgauge.model.reading import ASLEEP, GAUGE_SECONDS, Gpu, Reading, Temperature, is_capped
+from jetgauge.model.reading import ASLEEP, GAUGE_SECONDS, Gpu, Reading, Temperature, busy_share, is_capped
 from jetgauge.support.text import say
 from jetgauge.support.units import MEBIBYTES, MEGAHERTZ, PERCENT, RPM, scaled
 
@@ -69,17 +69,6 @@ class _Context(NamedTuple):
     name: str = ""
 
 
-def busy_share(gpu: Gpu, earlier: Gpu | None) -> float | None:
-    """The mean since `earlier`. After a break or a restart, that of about the last second."""
-    if earlier is None or gpu.utilization_ratio is None:
-        return gpu.utilization_ratio
-    if earlier.busy_seconds is None or earlier.observed_seconds is None:
-        return gpu.utilization_ratio
-    busy = (gpu.busy_seconds or 0) - earlier.busy_seconds
-    observed = (gpu.observed_seconds or 0) - earlier.observed_seconds
-    return min(busy / observed, 1) if observed > 0 and busy >= 0 else gpu.utilization_ratio
-
-
 def shown_share(gpu: Gpu, earlier: Gpu | None) -> float | None:
     """The same for a view, which misses no burst between its frames. A shorter mean would only flicker."""
     is_longer = earlier and (gpu.observed_seconds or 0) - (earlier.observed_seconds or 0) > GAUGE_SECONDS
@@ -117,18 +106,6 @@ def may_lack_root(reading: Reading) -> bool:
     )
     is_whole = all(source.up for source in reading.sources.values())
     return reading.is_jetson and is_whole and not is_thor(reading.board) and not has_debugfs
-
-
-def why_no_process(reading: Reading) -> str:
-    """What keeps an empty list from meaning that the GPU has no user, if anything does."""
-    gpus = reading.gpus.values()
-    if not reading.sources or not all(source.up for source in reading.sources.values()):
-        return "They are unknown while a source gives no data."
-    if gpus and all(gpu.rest for gpu in gpus):
-        return "They are not read while the GPU rests."
-    if any(gpu.driver for gpu in gpus):
-        return "Those of other users show only to root."
-    return "Most Jetsons show them only to root." if may_lack_root(reading) else ""
 
 
 class PageState(msgspec.Struct):
