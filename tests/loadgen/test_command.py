@@ -20,8 +20,9 @@ from jetgauge.cli.load import load as load_command
 from jetgauge.loadgen.profile import load_profile
 from jetgauge.loadgen.safety import BLIND_SECONDS
 from jetgauge.model.reading import Board, Reading
-from jetgauge.runs import load as bench
+from jetgauge.runs import bench
 from jetgauge.sampling.sampler import open_sampler
+from jetgauge.sources.simulated import model
 from jetgauge.views.bench import plot_roofline, render_peaks
 from support import boards
 from support.exporter import parse_metrics
@@ -255,3 +256,14 @@ def test_a_suspended_load_goes_on_where_it_was():
 def test_an_unwritable_standard_error_stops_nothing(command, redirection):
     script = f"{shlex.join(JETGAUGE)} {command} --demo --json {redirection}"
     assert json.loads(subprocess.check_output(["sh", "-c", script]))["simulated"]
+
+
+def test_a_brief_loads_energy_is_what_the_simulated_board_drew(monkeypatch):
+    monkeypatch.setattr(model, "POWER_LAG_SECONDS", 1e-6)  # here only, so this is the power without its lag
+    board, joules = model.OrinNano(), 0.0
+    for _ in range(25):
+        board.advance(0.04, 1, 0.02)
+        joules += 0.04 * board.input_watts
+    # A crowded machine may hold up the simulation. One reading a second would be 8% short in every try.
+    tries = (jetgauge("load", "compute", "--demo", "--duration", 1, "--json") for _ in range(5))
+    assert any(json.loads(done.stdout)["energy_joules"] == pytest.approx(joules, rel=0.04) for done in tries)

@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 import subprocess
 
 import pytest
@@ -227,3 +228,23 @@ def test_a_log_can_be_converted_again(tmp_path):
     for _ in range(2):
         jetgauge("analyze", log, "-o", tmp_path / "run.csv", check=True)
     assert len(list(tmp_path.glob("run*.csv"))) == 2
+
+
+def test_a_log_with_no_times_gets_no_time_or_energy_until_it_is_told(folder):
+    lines = [tegrastats_line("nano", load=load) for load in [0] * 10 + [99] * 20]
+    (folder / "nano.log").write_text(text_of(lines))
+    totals = ("seconds", "duration_seconds", "working_seconds", "step_seconds", "energy_joules")
+    untold, told = analyzed(folder, "nano.log"), analyzed(folder, "nano.log", "--interval", "0.5")
+    assert [untold[key] for key in totals] == [None] * 5
+    assert [told[key] for key in totals] == pytest.approx(
+        [15, 15, 10, 0.5, 15 * told["means"]["power_watts"]]
+    )
+    assert untold["verdict"] == told["verdict"]
+    done = jetgauge("analyze", "nano.log", "--require", "seconds<99", "--report", "r.html")
+    assert (done.returncode, "seconds is unknown" in done.stderr) == (1, True)
+    for text in done.stdout, (folder / "r.html").read_text("utf-8"):
+        assert "rows 11 to 30" in text
+        assert not re.search(r"\d\.\d s\b", text)
+    refused = jetgauge("analyze", "nano.log", "--output", "out.csv")
+    assert (refused.returncode, "--interval" in refused.stderr) == (1, True)
+    assert not (folder / "out.csv").exists()

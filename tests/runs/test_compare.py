@@ -108,7 +108,7 @@ def test_runs_take_turns_and_every_file_has_the_table(compare):
         "--runs",
         "3",
         "--with",
-        "s=0.1,0.9",
+        "s=0.3,0.9",
         "--prepare",
         "echo p{s} >>order",
         "--count",
@@ -118,14 +118,14 @@ def test_runs_take_turns_and_every_file_has_the_table(compare):
     done = jetgauge(*compare, *options, "--json", "--require", "seconds<30", "--", "sh", "-c", script)
     found = json.loads(done.stdout)
     assert (done.returncode, "6 frames" in done.stderr) == (0, False)
-    assert Path("order").read_text().split() == ["p0.1", "0.1", "p0.9", "0.9"] * 4  # with one warm-up
+    assert Path("order").read_text().split() == ["p0.3", "0.3", "p0.9", "0.9"] * 4  # with one warm-up
     quick, slow = found["configurations"]
-    assert (quick["settings"], quick["failed"], len(quick["runs"])) == ({"s": "0.1"}, False, 3)
+    assert (quick["settings"], quick["failed"], len(quick["runs"])) == ({"s": "0.3"}, False, 3)
     times = [run["seconds"] for run in slow["runs"]]
     assert min(times) >= 0.9
     assert slow["seconds"] == pytest.approx({"mean": np.mean(times), "stddev": np.std(times, ddof=1)})
     assert slow["joules_per"]["frames"]["mean"] == pytest.approx(slow["energy_joules"]["mean"] / 6)
-    assert found["fastest"][0] == found["most_frugal"][0] == "s=0.1"
+    assert found["fastest"][0] == found["most_frugal"][0] == "s=0.3"
     assert json.loads(Path("logs/Compare.json").read_text()) == found
     rows = list(csv.DictReader(Path("logs/Compare.csv").read_text().splitlines()))
     assert (rows[1]["s"], float(rows[1]["seconds_mean"])) == ("0.9", pytest.approx(np.mean(times), rel=1e-5))
@@ -257,3 +257,12 @@ def test_each_configuration_has_its_own_model(compare):
     )
     shares = [each["model_bandwidth_percent"]["mean"] for each in found["configurations"]]
     assert shares == pytest.approx([5 / 68.256 * 100, 20 / 68.256 * 100], abs=0.01)  # of the GB/s at 2133 MHz
+
+
+def test_a_command_too_short_for_the_sensor_has_no_energy_and_nobody_is_most_frugal(compare):
+    options = ["--runs", "1", "--warmup", "0", "--with", "s=0,0.4", "--json"]
+    found = json.loads(jetgauge(*compare, *options, "--", "sleep", "{s}").stdout)
+    brief, longer = found["configurations"]
+    assert longer["energy_joules"]["mean"] > 0
+    is_brief = brief["seconds"]["mean"] < 0.25  # on a crowded machine it may not be
+    assert (brief["energy_joules"]["mean"] is None, found["most_frugal"] == []) == (is_brief, is_brief)

@@ -138,7 +138,7 @@ def test_a_bad_count_is_refused(text):
 
 @pytest.mark.parametrize(
     ("rate", "share", "verdict"),
-    [(18, 0.703, "memory-bound"), (5, 0.195, "undetermined"), (60, 2.344, "undetermined")],
+    [(18, 0.703, "memory-bound"), (5, 0.195, "undetermined"), (60, None, "undetermined")],
 )
 def test_a_token_rate_is_evidence_that_takes_no_root(rate, share, verdict):
     run = Run(
@@ -199,7 +199,7 @@ def record(tmp_path):
 
 
 def test_record_counts_both_streams_and_holds_requirements(record):
-    options = ["--json", "--idle", "1", "--count", r"tokens=(\d+) tokens", "--model", "8B"]
+    options = ["--json", "--idle", "1", "--count", r"tokens=(\d+) tokens", "--model", "1B"]
     options += ["--require", "counts.tokens=30", "--require", "seconds<0.1"]
     done = subprocess.run(
         [*record, *options, "--", "sh", "-c", "echo 10 tokens; sleep 1; echo 20 tokens >&2"],
@@ -209,7 +209,7 @@ def test_record_counts_both_streams_and_holds_requirements(record):
     run = json.loads(done.stdout)
     assert (done.returncode, run["exit_status"], done.stderr.count("does not hold")) == (1, 0, 1)
     assert run["joules_per"]["tokens"] == pytest.approx(run["energy_joules"] / 30)
-    assert run["model_bytes_per_second"] == pytest.approx(4e9 * 30 / run["seconds"])
+    assert run["model_bytes_per_second"] == pytest.approx(0.5e9 * 30 / run["seconds"])
     assert run["energy_above_idle_joules"] < 0.01 * run["energy_joules"]
     assert (
         json.loads(jetgauge("analyze", "logs/GPUMetrics.csv", "--json").stdout)["per_second"]

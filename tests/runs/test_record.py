@@ -407,3 +407,12 @@ def test_escape_codes_in_a_platforms_name_reach_no_terminal(command):
         result = jetgauge(*command.split(), "--source", server.url, check=True)
     later = jetgauge("analyze", "logs/GPUMetrics.csv").stdout
     assert ("]0;x" in result.stdout, "\x1b" in result.stdout + result.stderr + later) == (True, False)
+
+
+@pytest.mark.parametrize("threads", [None, "1", "3"])
+def test_the_command_gets_the_users_own_number_of_threads(board, monkeypatch, threads):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", threads or "")
+    if not threads:
+        monkeypatch.delenv("OPENBLAS_NUM_THREADS")
+    done = jetgauge("record", *board, "--", "sh", "-c", "echo ${OPENBLAS_NUM_THREADS-None}")
+    assert done.stdout == f"{threads}\n"

@@ -96,7 +96,8 @@ def test_record_on_an_intel_card_gives_its_own_figures_and_says_what_they_are(tm
         assert sum(float(row[header]) for row in rows) / len(rows) == pytest.approx(value, rel=0.25)
     assert {row["memUsed"] for row in rows} == {""}  # not the machine's RAM
     for text in result.stdout, jetgauge("analyze", "arc.csv").stdout:
-        assert "upper bound" in text
+        assert "The GPU was awake" in text
+        assert "GPU utilization" not in text
         assert not NVIDIAS_WORDS.search(text)
 
 

@@ -135,7 +135,7 @@ def compare(
     from jetgauge.runs.comparison import Comparison
     from jetgauge.runs.measure import Plan
     from jetgauge.sampling.choice import is_this_machine
-    from jetgauge.sampling.sampler import open_sampler
+    from jetgauge.sampling.sampler import BRIEF_PERIOD_SECONDS, open_sampler
     from jetgauge.sources.source import Energy
     from jetgauge.tuning.tuner import Tuner
 
@@ -148,7 +148,7 @@ def compare(
     with catching_signals() as signals:
         try:
             with ExitStack() as stack:
-                period = options.COMMAND_PERIOD_SECONDS
+                period = BRIEF_PERIOD_SECONDS
                 sampler = stack.enter_context(
                     open_sampler(source, root, interval_seconds=period, demo=demo, energy=Energy.TIMED)
                 )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import re
 import sys
 from contextlib import ExitStack
@@ -236,8 +235,7 @@ def _run_here(order: Order, listen: Address | None, wait_for_scrape: float | Non
         import numpy.ma  # noqa: F401 - or NumPy imports it when the load has been told to stop
 
         from jetgauge.loadgen.runner import Progress, open_load
-        from jetgauge.runs.load import held_to, name_the_board, run_load
-        from jetgauge.sampling.sampler import open_sampler
+        from jetgauge.runs.load import held_to, name_the_board, run_load, sampler_for
         from jetgauge.views.load import showing
         from jetgauge.views.saving import chosen_path
         from jetgauge.views.text import wrote
@@ -253,7 +251,7 @@ def _run_here(order: Order, listen: Address | None, wait_for_scrape: float | Non
             server = stack.enter_context(Server(listen))
             metrics = LoadMetrics(server, profile.name, progress)
             tell(f"Serving {server.url}/metrics")
-        sampler = stack.enter_context(open_sampler(order.source, root, demo=order.demo))
+        sampler = stack.enter_context(sampler_for(order))
         with open_load(profile, sampler, demo=order.demo, stop=stop, gpu=order.gpu) as ready:
             if metrics and wait_for_scrape and not metrics.wait_for_scrape(wait_for_scrape, stop):
                 tell("Nothing has scraped this run; no longer waiting.")
@@ -271,7 +269,6 @@ def _run_here(order: Order, listen: Address | None, wait_for_scrape: float | Non
                 shared.write_report(delivery.writer, delivery.report, [loaded.run], delivery.columns)
         if metrics:
             metrics.linger(stop)
-    gc.freeze()  # the exit need not take apart all that NumPy and CuPy have made
     return 0 if loaded.result.ok else 1
 
 

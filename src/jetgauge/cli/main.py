@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import errno
+import gc
 import importlib
 import sys
 from typing import Any
@@ -55,6 +57,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         prepare_streams()
         spare_the_cores()
+        atexit.register(gc.freeze)  # the exit need not take apart all that the libraries have made
         try:
             return super().invoke(ctx)
         except JetgaugeError as error:

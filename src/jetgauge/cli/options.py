@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 
-COMMAND_PERIOD_SECONDS = 0.25  # between readings while a command is measured, since it may be brief
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _INPUTS = "jetgauge.inputs"
 _ENVIRONMENT = "JETGAUGE_PROMETHEUS"

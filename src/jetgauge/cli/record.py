@@ -65,7 +65,7 @@ def record(
     jetgauge record --report run.html -- llama-bench -m model.gguf
     """
     from jetgauge.sampling.choice import is_this_machine
-    from jetgauge.sampling.sampler import open_sampler
+    from jetgauge.sampling.sampler import BRIEF_PERIOD_SECONDS, open_sampler
     from jetgauge.sources.source import Energy
 
     if (work.counts or work.model) and (no_count or not words):
@@ -74,7 +74,7 @@ def record(
     weight_bytes = work.weight_bytes()
     if duration is None and not words:
         duration = _USUAL_SECONDS
-    period = min(interval, options.COMMAND_PERIOD_SECONDS if words else 1.0)
+    period = min(interval, BRIEF_PERIOD_SECONDS if words else 1.0)
     with open_sampler(source, root, interval_seconds=period, demo=demo, energy=Energy.TIMED) as sampler:
         # Meanwhile the sampler sees whether the GPU is busy already.
         from jetgauge.runs.child import Launch

@@ -22,7 +22,7 @@ from jetgauge.diagnosis.evidence import (
     TOP_MEMORY_CLOCK_FROM,
     Evidence,
 )
-from jetgauge.model.modules import AMD, INTEL, MODULES, maker_of
+from jetgauge.model.modules import AMD, INTEL, MODULES, maker_of, tells_time_awake
 from jetgauge.model.reading import IDLE_BELOW
 from jetgauge.model.trace import Mask, Trace
 
@@ -42,10 +42,11 @@ class Rule(NamedTuple):
     advice: str | Callable[[Trace], str]
     has_evidence: bool = True  # otherwise its time counts neither as work nor as rest
 
-    def explain(self, found: Evidence, index: int) -> str:
+    def explain(self, found: Evidence, index: int, trace: Trace) -> str:
         figures = {name: float(values[index]) for name, values in found._asdict().items()}
         busy = min(figures["busy"], 1.0)
-        opening = "" if np.isnan(busy) else f"The GPU was busy {busy:.{int(busy < IDLE_BELOW)}%} of the time"
+        was = "awake" if tells_time_awake(trace.subject.gpu_name) else "busy"
+        opening = "" if np.isnan(busy) else f"The GPU was {was} {busy:.{int(busy < IDLE_BELOW)}%} of the time"
         return opening + self.reason.format(
             **{name: value if name.endswith("mhz") else min(value, 1.0) for name, value in figures.items()}
         )

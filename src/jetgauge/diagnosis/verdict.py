@@ -13,7 +13,7 @@ from jetgauge.diagnosis.limits import find_limits
 from jetgauge.diagnosis.phases import IDLE, SHORTEST_SECONDS, VERDICTS, Phases, find_phases
 from jetgauge.diagnosis.rules import ADVICE, RULES
 from jetgauge.model import quantities as q
-from jetgauge.model.modules import INTEL, Module, maker_of
+from jetgauge.model.modules import Module, tells_time_awake
 from jetgauge.model.quantities import displayed
 from jetgauge.model.trace import Mask, Trace, weighted_mean
 
@@ -73,13 +73,13 @@ def judge(trace: Trace) -> Assessment:
 
 def _energy(trace: Trace) -> float | None:
     watts = trace[q.POWER]
-    if (trace.mean(np.isfinite(watts)) or 0) < KNOWN_THROUGHOUT:
+    if not trace.is_timed or (trace.mean(np.isfinite(watts)) or 0) < KNOWN_THROUGHOUT:
         return None
     return round((trace.mean(watts) or 0) * trace.seconds, 3)
 
 
 def _coverage_notes(trace: Trace) -> list[str]:
-    notes = [AWAKE_FOR_BUSY] if maker_of(trace.subject.gpu_name) == INTEL else []
+    notes = [AWAKE_FOR_BUSY] if tells_time_awake(trace.subject.gpu_name) else []
     if gaps := trace.gaps:
         start, length = max(gaps, key=lambda gap: gap[1])
         several = f"{len(gaps):,} gaps, {sum(gap[1] for gap in gaps):.0f} s in all, have no rows. The longest"
@@ -127,11 +127,13 @@ def _decide_run(assessment: Assessment, trace: Trace, phases: Phases) -> None:
     )
     rule = RULES[rule_index]
     assessment.verdict, assessment.cause, assessment.advice = rule.verdict, rule.cause, rule.advise(trace)
-    assessment.reason, assessment.evidence = rule.explain(pooled, 0), _evidence(phases, winners)
+    assessment.reason, assessment.evidence = rule.explain(pooled, 0, trace), _evidence(phases, winners)
     if phases.working.any() and not winners.all():
-        assessment.reason += (
-            f" That covers about {seconds[winners].sum():.0f} s of the {seconds.sum():.0f} s."
+        part, whole = seconds[winners].sum(), seconds.sum()
+        covered = (
+            f"{part:.0f} s of the {whole:.0f} s" if trace.is_timed else f"{part:.0f} of the {whole:.0f} rows"
         )
+        assessment.reason += f" That covers about {covered}."
 
 
 def _evidence(phases: Phases, chosen: Mask) -> dict[str, float]:
@@ -149,7 +151,7 @@ def _listed(trace: Trace, phases: Phases) -> list[FoundPhase]:
                 end_seconds=round(float(ends[start + phases.rows[index] - 1]), 3),
                 verdict=rule.verdict,
                 cause=rule.cause,
-                reason=rule.explain(phases.evidence, index),
+                reason=rule.explain(phases.evidence, index, trace),
                 evidence=displayed({each: float(means[index]) for each, means in phases.means.items()}),
             )
         )

@@ -70,6 +70,11 @@ def maker_of(gpu_name: str | None) -> str | None:
     return word if word in MAKERS.values() else None
 
 
+def tells_time_awake(gpu_name: str | None) -> bool:
+    """In place of the time busy, which under light work is far less."""
+    return maker_of(gpu_name) == INTEL
+
+
 def identify(compatible: Iterable[str]) -> Module | None:
     """The module that a device tree's `compatible` strings, or a part number, name."""
     text = " ".join(compatible).lower()

@@ -74,6 +74,7 @@ class Trace:
     extra: dict[str, Values] = field(default_factory=dict)  # users' own columns, by header
     notes: list[str] = field(default_factory=list)  # assumptions that the reader must be told of
     events: list[Event] = field(default_factory=list)
+    is_timed: bool = True  # otherwise `times` only count the rows, and no time or energy is known
 
     def __len__(self) -> int:
         return len(self.times)

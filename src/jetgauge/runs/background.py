@@ -21,7 +21,7 @@ import numpy as np
 
 from jetgauge.model import quantities as q
 from jetgauge.model.trace import Trace
-from jetgauge.runs.measure import Plan, Watch, measure_idle
+from jetgauge.runs.measure import Plan, Watch, measure_idle, require_time_for_power
 from jetgauge.runs.run import Run, others_note
 from jetgauge.runs.work import Marks, Work, resolve
 from jetgauge.sampling.choice import is_this_machine
@@ -113,12 +113,9 @@ def finished(recording: _Recording, marks: Mapping[str, Marks], counts: Mapping[
     whole = Stretches(np.zeros(1), np.full(1, seconds))
     changes = curve.changes([whole, *(each.stretches for each in marks.values())])
     if q.POWER in trace.series and len(curve.times) > 1:
-        if seconds < curve.shortest_seconds:
-            del trace.series[q.POWER]
-            trace.notes.append(
-                f"It is too short for the power sensor, which needs {curve.shortest_seconds:.2g} s."
-            )
-        elif len(trace) and trace.seconds >= seconds - 0.01:  # the first and last rows hold a border each
+        require_time_for_power(trace, seconds, curve.shortest_seconds)
+        # The first and last rows hold a border each.
+        if q.POWER in trace.series and len(trace) and trace.seconds >= seconds - 0.01:
             early, late = np.nan_to_num(curve.pin(np.r_[whole], changes)[0])
             np.add.at(trace.series[q.POWER], [0, -1], [-early, late] / trace.lengths[[0, -1]])
             trace.round_as_written()

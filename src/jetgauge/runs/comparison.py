@@ -192,11 +192,12 @@ class Comparison:
         return Timing(float(str(configuration.settings[clock])), speed)
 
     def _contest(self, cost: Callable[[Run], float | None]) -> Contest:
+        """There is none if a sound configuration's cost is unknown, since that might be the least."""
         costs = {
             each: spread for each in self.configurations if (spread := each.spread(cost)) and spread.mean > 0
         }
         entrants = sorted((each for each in costs if each.can_win), key=lambda each: costs[each].mean)
-        if not entrants:
+        if not entrants or len(entrants) < sum(each.can_win for each in self.configurations):
             return Contest([], {}, 0)
         among = max(len(entrants), 2)
         ratios = {each: ratio(spread, costs[entrants[0]], among) for each, spread in costs.items()}

@@ -284,23 +284,18 @@ def add_model(run: Run, weight_bytes: float) -> None:
     if not rate:
         trace.notes.append("--model needs a token rate. Count them with --count 'tokens=REGEX'.")
         return
-    work.model_bytes_per_second = rate * weight_bytes
     module = module_named(trace.subject.module)
-    if not module:
-        return
-    seen, ceiling = (
-        np.nan_to_num(trace[each]).max() for each in (q.MEMORY_FREQUENCY, q.MEMORY_FREQUENCY_MAX)
-    )
-    hertz = float(seen or ceiling) or None  # the highest, so that the share is not overstated
-    share = work.model_bandwidth_ratio = work.model_bytes_per_second / module.bandwidth_bytes_per_second(
-        hertz
-    )
-    if share > 1:
+    # The highest clock, so that the share is not overstated.
+    hertz = trace.peak(q.MEMORY_FREQUENCY) or trace.peak(q.MEMORY_FREQUENCY_MAX)
+    share = rate * weight_bytes / module.bandwidth_bytes_per_second(hertz) if module else None
+    if share and share > 1:
         trace.notes.append(
-            "No memory is that fast, so each token did not read all of those weights: --model is too large, "
-            "the tokens came in batches, or the model uses only some of its experts."
+            "This memory is too slow for each token to have read all of those weights, so --model gives no "
+            "bandwidth. It is too large, the tokens came in batches, or the model uses only some experts."
         )
-    elif share >= BANDWIDTH_BOUND_FROM:
+        return
+    work.model_bytes_per_second, work.model_bandwidth_ratio = rate * weight_bytes, share
+    if share and share >= BANDWIDTH_BOUND_FROM:
         reason = (
             f"At {rate:.3g} tokens a second, reading the weights takes {share:.0%} of the memory's bandwidth."
         )

@@ -25,10 +25,9 @@ from jetgauge.loadgen.profile import Order
 from jetgauge.loadgen.result import PhaseResult
 from jetgauge.loadgen.runner import Progress, open_load
 from jetgauge.model import quantities as q
-from jetgauge.runs.load import name_the_board, run_load
+from jetgauge.runs.load import name_the_board, run_load, sampler_for
 from jetgauge.runs.run import Run
 from jetgauge.runs.saved import packed
-from jetgauge.sampling.sampler import open_sampler
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.ticker import Ticker, wait_until
 from jetgauge.traces.recorder import Recorder
@@ -135,7 +134,7 @@ def _load(
     order: Order, reporter: _Reporter, ticker: Ticker, go: threading.Event, stop: threading.Event
 ) -> Run:
     root = Path(order.root)
-    with open_sampler(order.source, root, demo=order.demo) as sampler:  # noqa: SIM117
+    with sampler_for(order) as sampler:  # noqa: SIM117
         with open_load(order.profile(), sampler, demo=order.demo, stop=stop, gpu=order.gpu) as load:
             reporter.is_ready = True
             ticker.hurry()

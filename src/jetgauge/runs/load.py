@@ -6,12 +6,12 @@ import socket
 import threading
 from contextlib import closing
 from pathlib import Path
-from typing import Callable, NamedTuple, Optional, Sequence
+from typing import Callable, ContextManager, NamedTuple, Optional, Sequence
 
 from msgspec.structs import replace
 
 from jetgauge.loadgen.phase import LAG_SECONDS
-from jetgauge.loadgen.profile import Phase, Profile
+from jetgauge.loadgen.profile import Order, Phase, Profile
 from jetgauge.loadgen.result import REQUIREMENT, Failure, LoadResult
 from jetgauge.loadgen.runner import Load, Progress
 from jetgauge.model import quantities as q
@@ -20,12 +20,15 @@ from jetgauge.model.trace import Trace, weighted_mean
 from jetgauge.runs.requirements import Requirement, figures
 from jetgauge.runs.run import Run
 from jetgauge.runs.soak import soak_of
+from jetgauge.sampling.sampler import BRIEF_PERIOD_SECONDS, Sampler, open_sampler
 from jetgauge.sources.kernel.identity import read_compatible, read_l4t
+from jetgauge.sources.source import Energy
 from jetgauge.sources.tree import open_tree
 from jetgauge.support.text import readable
 from jetgauge.traces.recorder import Readable, Recorder
 
 BANDWIDTH = ("read", "copy", "triad")
+_BRIEF_BELOW_SECONDS = 10.0
 _MOST_ROWS = 86_400  # of a load, so that one of a week fits a small board's memory
 _BLUR_SECONDS = 1.0  # between two readings, by which the next phase may show early
 _HOST_ROOT_VARIABLE = "JETGAUGE_HOST_ROOT"  # where a container has the host's files, which its own hide
@@ -34,6 +37,15 @@ _HOST_ROOT_VARIABLE = "JETGAUGE_HOST_ROOT"  # where a container has the host's f
 class Loaded(NamedTuple):
     run: Run
     result: LoadResult  # its `load`
+
+
+def sampler_for(order: Order) -> ContextManager[Sampler]:
+    """At one reading a second, a load's energy is short by about that of a tenth of a second."""
+    is_brief = order.profile().seconds < _BRIEF_BELOW_SECONDS
+    period, energy = (BRIEF_PERIOD_SECONDS, Energy.TIMED) if is_brief else (1.0, Energy.COUNTED)
+    return open_sampler(
+        order.source, Path(order.root), interval_seconds=period, demo=order.demo, energy=energy
+    )
 
 
 def run_load(

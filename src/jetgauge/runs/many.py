@@ -175,10 +175,14 @@ def _own_flags(entry: Entry, *, meant_to_idle: bool) -> list[str]:
 def _find_short(like: Sequence[Entry], everyone: Sequence[Entry]) -> None:
     """Runs that have too few like them are held against all."""
     standard = like if len(like) >= FEWEST_PEERS else everyone
-    usual = median([entry.run.seconds for entry in standard if not entry.run.flaw] or [0])
+    usual = median(
+        [entry.run.seconds for entry in standard if not entry.run.flaw and entry.run.trace.is_timed] or [0]
+    )
     for entry in like:
         share = _COMMAND_SHORT_BELOW if entry.run.command else SHORT_BELOW
-        entry.flags += [SHORT] * (entry.is_whole and entry.run.seconds < share * usual)
+        entry.flags += [SHORT] * (
+            entry.is_whole and entry.run.trace.is_timed and entry.run.seconds < share * usual
+        )
 
 
 def _grouped(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> list[list[Entry]]:

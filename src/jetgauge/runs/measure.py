@@ -91,6 +91,7 @@ def measure(
     run = Run(recorder.trace(), interrupted=bool(signals))
     run.trace.notes += watch.problems
     if child:
+        require_time_for_power(run.trace, recorder.seconds, plan.period_seconds)
         is_cut = child.seconds > recorder.seconds + plan.tick_seconds
         run.trace.notes += _notes_on(child, is_cut=is_cut)
         words, busy_after = list(map(readable, plan.command)), _busy_by_itself(board, gpu)
@@ -103,6 +104,12 @@ def measure(
             add_model(run, plan.weight_bytes)
     run.work.idle_watts = plan.idle_watts
     return run
+
+
+def require_time_for_power(trace: Trace, seconds: float, shortest_seconds: float) -> None:
+    """The power of a briefer run would be mostly that of the time around it, so it is left out."""
+    if seconds < shortest_seconds and trace.series.pop(q.POWER, None) is not None:
+        trace.notes.append(f"It is too short for the power sensor, which needs {shortest_seconds:.2g} s.")
 
 
 def _notes_on(child: Child, *, is_cut: bool) -> Iterator[str]:

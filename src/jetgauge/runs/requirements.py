@@ -11,7 +11,7 @@ from typing import Any, Callable, Collection, Iterable, Mapping, NamedTuple
 from jetgauge.diagnosis.assessment import Verdict
 from jetgauge.loadgen.result import LoadResult
 from jetgauge.model import quantities as q
-from jetgauge.runs.run import Run
+from jetgauge.runs.run import TIME_KEYS, Run
 from jetgauge.support.errors import JetgaugeError
 
 _SIGNS: dict[str, Callable[[Any, Any], bool]] = {
@@ -32,9 +32,6 @@ OF_A_SOAK = (
     "celsius_per_watt", "highest_ambient_celsius",
 )  # fmt: skip
 _OF_ANY_RUN: dict[str, Callable[[Run], float | str | None]] = {
-    "seconds": lambda run: run.seconds,
-    "duration_seconds": lambda run: run.assessment.duration_seconds,
-    "working_seconds": lambda run: run.assessment.working_seconds,
     "energy_joules": lambda run: run.energy_joules,
     "energy_above_idle_joules": lambda run: run.energy_above_idle_joules,
     "model_bandwidth_percent": lambda run: run.work.model_bandwidth_percent,
@@ -45,6 +42,7 @@ _OF_ANY_RUN: dict[str, Callable[[Run], float | str | None]] = {
     "verdict": lambda run: None if run.verdict is Verdict.UNDETERMINED else str(run.verdict),
 }
 _KEYS = [
+    *TIME_KEYS,
     *_OF_ANY_RUN,
     *_OF_A_LOAD,
     *OF_A_SOAK,
@@ -83,6 +81,7 @@ def figures(run: Run) -> dict[str, float | str | None]:
         **{group: getattr(work, group) for group in _OF_COUNTS},
     }
     return {
+        **run.times,
         **{key: figure(run) for key, figure in _OF_ANY_RUN.items()},
         **{key: getattr(run.load_phase or (load and load.soak_phase), key, None) for key in _OF_A_LOAD},
         **(soak_figures(load) if load else {}),
@@ -115,7 +114,7 @@ def _parse(text: str, keys: list[str], *, any_count: bool) -> Requirement:
     group, _, name = key.partition(".")
     key = f"{group.lower()}.{name}" if group.lower() in _OF_COUNTS else key.lower()
     if key not in keys and not (any_count and name and group.lower() in _OF_COUNTS):
-        near = difflib.get_close_matches(key, keys, 3, 0.5) or list(_OF_ANY_RUN)
+        near = difflib.get_close_matches(key, keys, 3, 0.5) or [*TIME_KEYS, *_OF_ANY_RUN]
         raise JetgaugeError(f"There is no figure {key!r}.", f"Did you mean one of: {', '.join(near)}?")
     if key != "verdict":
         if not _NUMBER.fullmatch(bound):

@@ -20,6 +20,7 @@ from jetgauge.model.trace import Trace
 from jetgauge.runs.work import NamedPhase, Work, above_idle, resting_watts
 from jetgauge.support.text import say
 
+TIME_KEYS = ("seconds", "duration_seconds", "working_seconds")
 _OF_THE_LAB = {q.GPU_UTILIZATION, q.GPU_FREQUENCY, q.GPU_FREQUENCY_MAX}  # all that its four columns hold
 
 
@@ -68,6 +69,13 @@ class Run:
     @property
     def seconds(self) -> float:
         return self.command.seconds if self.command else self.work.seconds or self.assessment.duration_seconds
+
+    @property
+    def times(self) -> dict[str, float | None]:
+        """By their keys. A log that tells no times has none."""
+        assessment = self.assessment
+        totals = self.seconds, assessment.duration_seconds, assessment.working_seconds
+        return {key: each if self.trace.is_timed else None for key, each in zip(TIME_KEYS, totals)}
 
     @property
     def energy_joules(self) -> float | None:

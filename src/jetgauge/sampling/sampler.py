@@ -22,6 +22,7 @@ from jetgauge.sampling.feed import Feed
 from jetgauge.sources.source import Energy
 from jetgauge.support.errors import JetgaugeError
 
+BRIEF_PERIOD_SECONDS = 0.25  # between readings of what may be brief, since its edges weigh in its energy
 _MAX_PERIOD_SECONDS = 1.0  # energy and expiry need this pace, however rarely anyone looks
 _MAX_UNCOUNTED = 10_000  # reached only if a source's `read` hangs and nobody asks for a reading
 _NO_RAIL = Rail()

@@ -32,11 +32,11 @@ def results(run: Run, files: Files | None = None) -> dict[str, Any]:
         **{name: fact for name in ("host", "serial", "module", "l4t") if (fact := getattr(subject, name))},
         "simulated": subject.simulated,
         **msgspec.to_builtins(run.assessment),
-        "seconds": run.seconds,
+        **run.times,
         **work_results(run),
         "start": start and round(start, 3),
         "end": start and round(start + float(trace.ends.max(initial=0)), 3),
-        "step_seconds": trace.step_seconds,
+        "step_seconds": trace.step_seconds if trace.is_timed else None,
         "gaps": trace.gaps,
         "events": [_event(event, start) for event in trace.events],
         "gpu_frequency_percent_mean": percent and round(percent, 4),
@@ -73,13 +73,8 @@ def results_of_log(runs: Sequence[Run]) -> dict[str, Any]:
 
 
 def compared_figures(run: Run) -> dict[str, float]:
-    assessment = run.assessment
-    return {
-        "duration_seconds": assessment.duration_seconds,
-        "working_seconds": assessment.working_seconds,
-        **({} if run.energy_joules is None else {"energy_joules": run.energy_joules}),
-        **assessment.means,
-    }
+    totals = {**run.times, "seconds": None, "energy_joules": run.energy_joules}
+    return {**{key: each for key, each in totals.items() if each is not None}, **run.assessment.means}
 
 
 def changes(before: Run, after: Run) -> dict[str, float]:

@@ -8,7 +8,7 @@ from typing import Callable, List, NamedTuple, Optional
 import msgspec
 
 from jetgauge.model import quantities as q
-from jetgauge.model.modules import is_thor
+from jetgauge.model.modules import is_thor, tells_time_awake
 from jetgauge.model.quantities import Live, Quantity
 from jetgauge.model.reading import ASLEEP, GAUGE_SECONDS, Gpu, Reading, Temperature, busy_share, is_capped
 from jetgauge.support.text import say
@@ -152,6 +152,8 @@ def _gauge(quantity: Quantity, live: Live, reading: Reading, earlier: Reading | 
     gpu, value = reading.gpus.get(index, Gpu()), quantity.of(reading, index)
     if quantity is q.GPU_UTILIZATION:
         value = shown_share(gpu, earlier.gpus.get(index) if earlier else None)
+        if tells_time_awake(gpu.name):
+            live = live._replace(label="{} awake", title="{} awake")
     context = _CONTEXTS[quantity](reading, gpu) if quantity in _CONTEXTS else _Context([])
     which = index if len(reading.gpus) > 1 else ""
     # With no fresh source, the cause of a missing figure is the source's, whatever a gauge would suggest.

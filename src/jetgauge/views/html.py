@@ -116,7 +116,7 @@ def section(run: Run, title: str, file_name: str, all_columns: bool) -> list[str
         parts.append(facts((f"Event {number}", *event) for number, event in enumerate(events, 1)))
     parts += [*paragraphs[2:], *map(figures, filter(None, [named_phase_rows(run)]))]
     if len(assessment.phases) > 1:
-        parts += [figures(words.phase_rows(assessment)), remark(_PHASE_FIGURES)]
+        parts += [figures(words.phase_rows(run)), remark(_PHASE_FIGURES)]
     parts += map(figures, filter(None, [words.figure_rows(assessment)]))
     if len(trace) <= _MOST_ATTACHED_ROWS:
         parts.append(attachment(file_name, "".join(csv_text(trace, all_columns=all_columns)).encode()))

@@ -164,7 +164,7 @@ class TableView:
         facts = {"Host": host, **_FACTS}
         columns: list[tuple[str, Callable[[Entry], str]]] = [
             *((title, fact) for title, fact in facts.items() if len(set(map(fact, self._measured))) > 1),
-            ("Time", lambda entry: of(many.TIME)(entry) or SECONDS.text(entry.run.seconds)),
+            ("Time", lambda entry: of(many.TIME)(entry) or SECONDS.text(entry.run.times["seconds"])),
             ("Busy", lambda entry: PERCENT.label(entry.run.assessment.gpu_utilization_mean)),
             *((_OF_ANY_RUN[each][0], of(each)) for each in (CLOCK, POWER, TEMPERATURE)),
             *((each.phase or "Rate", of(each)) for each in self._rates[:_MOST_RATES]),

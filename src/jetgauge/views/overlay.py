@@ -34,7 +34,7 @@ def plot_overlay(lines: Sequence[Drawn], title: str) -> Figure:
     panels = [each for each in _PANELS if any(each in line.trace.series for line in lines)] or _PANELS[:1]
     figure, every = stacked_panels(len(panels), title, " ")
     length = max((float(line.trace.ends[-1]) for line in lines), default=1.0)
-    unit_seconds, unit = time_unit(length)
+    unit_seconds, label = time_unit(length, (line.trace for line in lines))
     styles = [{"color": colour, "linestyle": _DASHES[place % 4]} for place, colour in enumerate(_COLOURS)]
     for axes, quantity in zip(every, panels):
         _draw(axes, quantity, others, unit_seconds, color=_GREY, linewidth=0.7, alpha=0.6)
@@ -46,7 +46,7 @@ def plot_overlay(lines: Sequence[Drawn], title: str) -> Figure:
         axes.set_title(f"{quantity.label} ({quantity.unit.symbol})", loc="left", size=10.5, weight="bold")
         open_frame(axes)
     every[-1].set_xlim(0, length / unit_seconds)
-    every[-1].set_xlabel(f"Time ({unit})", fontsize=11)
+    every[-1].set_xlabel(label, fontsize=11)
     handles = [Line2D([], [], **style) for _, style in zip(named, styles)]  # type: ignore[arg-type]
     handles += [Line2D([], [], color=_GREY)] * bool(others)
     names = [*(shorten(line.name, 24) for line in named), f"{len(others):,} {'others' if named else 'runs'}"]

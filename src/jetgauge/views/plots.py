@@ -7,7 +7,7 @@ import time
 import warnings
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Iterator, Mapping, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Any, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -208,7 +208,7 @@ def _write_caption(figure: Figure, caption: str, top: float) -> None:
 def _lab_panels(upper: Axes, lower: Axes, runs: Sequence[_Curve], lowest: Axes) -> int:
     """Draw utilization and clock, and the time axis under the `lowest` panel. Return its unit's seconds."""
     length = max((_last_point(run.trace) for run in runs if len(run.trace)), default=0.0)
-    unit_seconds, unit = time_unit(length)
+    unit_seconds, label = time_unit(length, (run.trace for run in runs))
     # Without a ceiling there is no percentage, but the clock itself is still worth seeing.
     in_megahertz = any(
         np.isnan(run.trace.frequency_percent()).all() and run.trace.mean(run.trace[q.GPU_FREQUENCY])
@@ -224,13 +224,17 @@ def _lab_panels(upper: Axes, lower: Axes, runs: Sequence[_Curve], lowest: Axes) 
     clock_top = 1.1 * lower.dataLim.ymax if in_megahertz else 100
     _finish(lower, clock_label, clock_top, "The GPU clock was not reported")
     lowest.set_xlim(0, length / unit_seconds or 1)
-    lowest.set_xlabel(f"Time ({unit})", fontsize=11)
+    lowest.set_xlabel(label, fontsize=11)
     return unit_seconds
 
 
-def time_unit(length_seconds: float) -> tuple[int, str]:
-    """Its seconds, and its name."""
-    return next((size, name) for least, size, name in _TIME_UNITS if length_seconds >= least)
+def time_unit(length: float, traces: Iterable[Trace]) -> tuple[int, str]:
+    """The seconds in the unit of an axis, and its label."""
+    size, name = next((size, name) for least, size, name in _TIME_UNITS if length >= least)
+    timed = {trace.is_timed for trace in traces}
+    return (
+        (1, "Seconds, or rows" if True in timed else "Rows") if False in timed else (size, f"Time ({name})")
+    )
 
 
 def line_points(trace: Trace, values: Values) -> tuple[Values, Values]:
@@ -257,7 +261,10 @@ def _draw(axes: Axes, run: _Curve, color: str, values: Values, unit: str, unit_s
             times / unit_seconds, lowest, highest, label="lowest to highest", clip_on=clip,
             facecolor=to_rgba(color, 0.18), edgecolor=to_rgba(color, 0.5), linewidth=0.7,
         )  # fmt: skip
-        label, is_row = f"{times[1]:,.6g} s average", np.ones(len(times), bool)
+        label, is_row = (
+            f"{times[1]:,.6g} {'s' if run.trace.is_timed else 'row'} average",
+            np.ones(len(times), bool),
+        )
     else:
         times, values, is_row = _points(run.trace, values)
     known = np.pad(np.isfinite(values), 1)
@@ -322,9 +329,8 @@ def _caption(trace: Trace) -> str:
     if len(ceilings):
         span = dict.fromkeys(f"{megahertz:.0f}" for megahertz in (ceilings.min(), ceilings.max()))
         parts.append(f"maximum clock {' to '.join(span)} MHz")
-    parts.append(
-        f"{len(trace):,} rows, {trace.step_seconds:.4g} s apart" if len(trace) > 1 else f"{len(trace)} row"
-    )
+    apart = f", {trace.step_seconds or 0:.4g} s apart" * trace.is_timed
+    parts.append(f"{len(trace):,} rows{apart}" if len(trace) > 1 else f"{len(trace)} row")
     if trace.started_at is not None:
         parts.append(f"from {show_moment(trace.started_at)}")
     return "  ·  ".join(shorten(part, 50) for part in parts if part)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Callable
 
 from jetgauge.diagnosis.assessment import Assessment, Ruling
 from jetgauge.model import quantities as q
+from jetgauge.model.modules import tells_time_awake
 from jetgauge.model.quantities import Quantity
 from jetgauge.runs.run import Run
 from jetgauge.runs.saved import Files
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 UNKNOWN = "unknown"
 SIMULATED = "What is marked as simulated comes from a model of a board. No hardware was measured for it."
+_UNTIMED = "unknown: the log has no times. Give --interval, such as 1s for tegrastats' default"
 _MOST_PHASES_SHOWN = 12
 _PHASE_FIGURES = (q.GPU_UTILIZATION, q.GPU_FREQUENCY, q.MEMORY_BANDWIDTH, q.MEMORY_BUSY, q.POWER)
 _COMPARED_TEXTS: dict[str, Callable[[Run], str | None]] = {
@@ -46,7 +48,7 @@ def render(run: Run, files: Files | None = None) -> str:
     assessment = run.assessment
     blocks = [printable(heading(run)), table(figure_rows(assessment))]
     if len(assessment.phases) > 1:
-        rows = phase_rows(assessment, _MOST_PHASES_SHOWN)
+        rows = phase_rows(run, _MOST_PHASES_SHOWN)
         omitted = len(assessment.phases) + assessment.phases_omitted - (len(rows) - 1)
         blocks.append(table(rows) + (f"\nShorter phases not shown: {omitted}" if omitted else ""))
     blocks.append(table(named_phase_rows(run)))
@@ -83,7 +85,7 @@ def heading(run: Run) -> str:
     assessment = run.assessment
     what = joined(title(run), say("power mode ", assessment.power_mode))
     samples = "1 sample" if assessment.samples == 1 else f"{assessment.samples} samples"
-    return f"{what}: {samples} in {assessment.duration_seconds:.1f} s"
+    return f"{what}: {samples}{say(' in ', SECONDS.text(run.times['duration_seconds']))}"
 
 
 def wrote(files: Files) -> str:
@@ -118,6 +120,8 @@ def note_lines(run: Run) -> Lines:
 def timed_events(run: Run) -> Lines:
     """By the clock where the run has one. The date and the zone are given if either changes in the run."""
     start, events = run.trace.started_at, run.trace.events
+    if not run.trace.is_timed:
+        return [("" if each.seconds is None else f"row {each.seconds + 1:.0f}", each.text) for each in events]
     if start is None:
         return [(say("at ", SECONDS.text(event.seconds)), event.text) for event in events]
     first, last = (show_moment(start + each).split(" ", 2) for each in (0, run.trace.ends.max(initial=0)))
@@ -131,6 +135,8 @@ def timed_events(run: Run) -> Lines:
 
 def energy_line(run: Run) -> tuple[str, str]:
     joules = run.energy_joules
+    if not run.trace.is_timed and q.POWER in run.trace.series:
+        return "Energy", "unknown without the time"
     if joules is None:
         partly = q.POWER.key in run.assessment.peaks
         return (
@@ -156,7 +162,7 @@ def cost_lines(run: Run) -> Lines:
     job = shlex.join(run.command.words) if run.command else run.load and f"jetgauge load {run.load.profile}"
     return [
         *([("Command", f"{job} (exit status {run.exit_status})")] if job else []),
-        ("Time", SECONDS.text(run.seconds) + ", stopped early" * run.interrupted),
+        ("Time", (SECONDS.text(run.times["seconds"]) or _UNTIMED) + ", stopped early" * run.interrupted),
         energy_line(run),
         *work_lines(run),
         *([("Clocks", clocks)] if clocks else []),
@@ -172,22 +178,30 @@ def is_worth_showing(quantity: Quantity, figures: dict[str, float]) -> bool:
     return quantity.key in figures and bool(figures[quantity.key] or quantity.live)
 
 
+def _label(quantity: Quantity, assessment: Assessment) -> str:
+    is_awake = quantity is q.GPU_UTILIZATION and tells_time_awake(assessment.gpu_name)
+    return "GPU awake" if is_awake else quantity.label
+
+
 def figure_rows(assessment: Assessment) -> Rows:
     rows = [
-        [quantity.label, figure(quantity, assessment.means), figure(quantity, assessment.peaks)]
+        [_label(quantity, assessment), figure(quantity, assessment.means), figure(quantity, assessment.peaks)]
         for quantity in q.SUMMARIZED
         if is_worth_showing(quantity, assessment.peaks)
     ]
     return [["", "Mean", "Peak"], *rows] if rows else []
 
 
-def phase_rows(assessment: Assessment, most: int | None = None) -> Rows:
+def phase_rows(run: Run, most: int | None = None) -> Rows:
     """A row for each phase, or for each of the `most` longest."""
+    assessment = run.assessment
     longest = sorted(assessment.phases, key=lambda phase: phase.start_seconds - phase.end_seconds)[:most]
     shown = [quantity for quantity in _PHASE_FIGURES if quantity.key in assessment.means]
-    return [["Phase", "Verdict", *(quantity.label for quantity in shown)]] + [
+    return [["Phase", "Verdict", *(_label(quantity, assessment) for quantity in shown)]] + [
         [
-            f"{phase.start_seconds:.1f} to {phase.end_seconds:.1f} s",
+            f"{phase.start_seconds:.1f} to {phase.end_seconds:.1f} s"
+            if run.trace.is_timed
+            else f"rows {phase.start_seconds + 1:.0f} to {phase.end_seconds:.0f}",
             str(phase.verdict),
             *(figure(quantity, phase.evidence) for quantity in shown),
         ]

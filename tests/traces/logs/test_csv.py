@@ -169,7 +169,7 @@ def test_ways_to_write_times(tmp_path, stamps):
 
 def test_times_that_lost_their_seconds_are_not_used(tmp_path):
     text = HEADER + text_of(f"14.03.2027 09:{minute},5,306,30" for minute in (26, 26, 27))
-    assert "--interval" in trace_of(tmp_path, text).notes[0]
+    assert not trace_of(tmp_path, text).is_timed
     assert trace_of(tmp_path, text, interval_seconds=2).times.tolist() == [0, 2, 4]
 
 

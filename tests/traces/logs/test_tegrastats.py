@@ -96,11 +96,11 @@ def test_a_clock_that_is_set_during_the_log(tmp_path, jump):
     assert "time was set" in trace.notes[0]
 
 
-def test_missing_times_come_from_the_option_or_a_stated_assumption(tmp_path):
+def test_missing_times_come_from_the_option_or_are_unknown(tmp_path):
     text = text_of([tegrastats_line("nano", load=5)] * 3)
     assumed, told = trace_of(tmp_path, text), trace_of(tmp_path, text, interval_seconds=0.25)
     assert (assumed.times.tolist(), told.times.tolist()) == ([0, 1, 2], [0, 0.25, 0.5])
-    assert ["--interval" in " ".join(trace.notes) for trace in (assumed, told)] == [True, False]
+    assert (assumed.is_timed, told.is_timed) == (False, True)
 
 
 def test_the_maximum_clock_is_assumed_only_from_a_saturated_gpu(tmp_path):

@@ -11,11 +11,10 @@ from typing import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from jetgauge.model.trace import Values, row_lengths, without_gaps
+from jetgauge.model.trace import Trace, Values, row_lengths, without_gaps
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.traces.logs.cells import CellError, is_unknown
 
-DEFAULT_INTERVAL_SECONDS = 1.0  # tegrastats' and the lab's
 _CLOCK_SET_SECONDS = 365 * 86400  # a board with no battery starts in 1970, until it finds a time server
 
 _SECONDS = re.compile(r":(?<=\d:\d\d:)(\d\d(?:[.,]\d+)?)(.*)\n")
@@ -94,28 +93,24 @@ def in_order(stamps: Values, notes: list[str]) -> NDArray[np.intp] | None:
     return order if 0 < len(order) < len(stamps) else None
 
 
-def timed_rows(
+def empty_trace(
     stamps: Values, interval_seconds: float | None, notes: list[str], whole_seconds: bool
-) -> tuple[Values, Values]:
-    """When each row begins, and its length. `whole_seconds` says that the stamps were rounded down."""
-    times = _elapsed(stamps, interval_seconds, notes, whole_seconds).round(6)
-    return times, row_lengths(times, interval_seconds or DEFAULT_INTERVAL_SECONDS).round(6)
-
-
-def _elapsed(stamps: Values, interval_seconds: float | None, notes: list[str], whole_seconds: bool) -> Values:
+) -> Trace:
+    """It has a row for each stamp. `whole_seconds` says that they were rounded down."""
     steps = np.diff(stamps)
-    if len(stamps) == 1:
-        return np.zeros(1)
     minutes_only = whole_seconds and not (stamps % 60).any() and (steps == 0).any()
-    if not np.isfinite(steps).all() or not (steps > 0).any() or minutes_only:
-        if interval_seconds is None:
-            notes.append(
-                "The log has no usable times, so its rows are assumed to be 1 s apart. "
-                "If they are not, give --interval."
-            )
-        return np.arange(len(stamps), dtype=np.float64) * (interval_seconds or DEFAULT_INTERVAL_SECONDS)
-    if interval_seconds is not None:
+    has_times = bool(np.isfinite(steps).all() and (steps > 0).any() and not minutes_only)
+    if has_times and interval_seconds:
         notes.append("The log has its own times, so --interval was not used.")
+    step = interval_seconds or 1.0
+    counted = np.arange(0, len(stamps), dtype=np.float64)
+    times = np.round(_elapsed(stamps, notes, whole_seconds) if has_times else counted * step, 6)
+    is_timed = has_times or bool(interval_seconds)
+    return Trace(times, row_lengths(times, step).round(6), {}, notes=notes, is_timed=is_timed)
+
+
+def _elapsed(stamps: Values, notes: list[str], whole_seconds: bool) -> Values:
+    steps = np.diff(stamps)
     usual = float(np.median(steps[steps > 0]))
     if usual < 0.0009:  # a millisecond, less what Unix times lose of it
         raise JetgaugeError("Its times, under 0.001 apart, are not seconds.", "Format them as times.")

@@ -18,7 +18,7 @@ from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import say
 from jetgauge.traces.logs import formats
 from jetgauge.traces.logs.cells import Block, CellError, LineCount, decimal_mark, shown, squeezed, unit_after
-from jetgauge.traces.logs.clock import DateColumn, in_order, timed_rows
+from jetgauge.traces.logs.clock import DateColumn, empty_trace, in_order
 from jetgauge.traces.logs.formats import CORE, DATE, INDEX, LENGTH, NAME, RAIL, SHARE, TIME, Column, Hints
 
 Rows = Union[NDArray[np.intp], slice]
@@ -296,8 +296,8 @@ def _period(values: Values) -> int:
 
 def _trace(table: Table, rows: Rows, gpu: str | None, hints: Hints) -> Trace:
     form, notes = table.header.format, list(table.notes)
-    times, lengths = timed_rows(table.stamps[rows], hints.interval_seconds, notes, table.whole_seconds)
-    trace = Trace(times, lengths, {}, notes=notes, events=list(table.tally.events.values()))
+    trace = empty_trace(table.stamps[rows], hints.interval_seconds, notes, table.whole_seconds)
+    trace.events = list(table.tally.events.values())
     subject = trace.subject = Subject(gpu=gpu, logged_by=form.logged_by)
     for column in table.columns:
         meaning, values = column.meaning, column.values[rows]
@@ -318,8 +318,9 @@ def _trace(table: Table, rows: Rows, gpu: str | None, hints: Hints) -> Trace:
         _add_totals(trace, table, rows)
         _mend(trace)
     for column in table.having(LENGTH):
-        stated = np.minimum(column.values[rows], np.diff(times, append=np.inf))
-        trace.lengths = np.where(stated > 0, stated.round(6), lengths)
+        stated = np.minimum(column.values[rows], np.diff(trace.times, append=np.inf))
+        trace.lengths = np.where(stated > 0, stated.round(6), trace.lengths)
+        trace.is_timed |= len(trace) == 1
     if table.having(SHARE):
         ceilings = trace[q.GPU_FREQUENCY_MAX]
         if np.isnan(ceilings).all():

@@ -16,7 +16,7 @@ from jetgauge.model.modules import total_rails
 from jetgauge.model.trace import Subject, Trace, Values
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.traces.logs.cells import Block, LineCount, converter
-from jetgauge.traces.logs.clock import timed_rows
+from jetgauge.traces.logs.clock import empty_trace
 from jetgauge.traces.logs.table import core_figures
 
 # The patterns see lines in lower case. Each begins with plain text, which `re` finds fastest.
@@ -71,9 +71,10 @@ def read_tegrastats(blocks: Iterable[Block], interval_seconds: float | None) -> 
             "Memory bandwidth is unknown where EMC_FREQ is absent, or is a false `0%` with no clock, "
             "as it is without root. Run `sudo tegrastats`."
         )
-    times, lengths = _times(np.concatenate(stamps), interval_seconds, notes)
-    subject = Subject("Jetson (tegrastats log)", logged_by="tegrastats", family=family)
-    return Trace(times, lengths, series, subject, notes=notes, events=list(tally.events.values()))
+    trace = _timed(np.concatenate(stamps), interval_seconds, notes)
+    trace.series, trace.events = series, list(tally.events.values())
+    trace.subject = Subject("Jetson (tegrastats log)", logged_by="tegrastats", family=family)
+    return trace
 
 
 def _whole_lines(blocks: Iterable[Block], tally: LineCount) -> Iterator[list[str]]:
@@ -163,13 +164,13 @@ def _midnight(day: str) -> float:
         raise JetgaugeError(f"{day!r} is not a date in tegrastats' form, MM-DD-YYYY.") from None
 
 
-def _times(stamps: Values, interval_seconds: float | None, notes: list[str]) -> tuple[Values, Values]:
+def _timed(stamps: Values, interval_seconds: float | None, notes: list[str]) -> Trace:
     of_a_day = stamps < _DAY_SECONDS
     stamps[of_a_day] = np.unwrap(stamps[of_a_day], period=_DAY_SECONDS)  # past midnight
     whole_seconds, dated = not np.nansum(stamps % 1), np.flatnonzero(np.isfinite(stamps))
     if len(dated) > len(stamps) / 2:  # a damaged line has lost its stamp
         stamps = np.interp(np.arange(len(stamps)), dated, stamps[dated])
-    return timed_rows(np.floor(stamps) if whole_seconds else stamps, interval_seconds, notes, whole_seconds)
+    return empty_trace(np.floor(stamps) if whole_seconds else stamps, interval_seconds, notes, whole_seconds)
 
 
 def _is_cut(previous: str, line: str) -> bool:
