@@ -189,4 +189,4 @@ def test_a_report_adds_bandwidth_power_and_temperature_and_names_the_phases():
     titles = [axes.get_title("left") for axes in panels]
     assert titles[2:] == ["Memory bandwidth (EMC) (%)", "Power (W)", "GPU temperature (°C)"]
     assert [text.get_text() for text in panels[0].texts] == ["idle", "gpu-bound"]
-    assert {len(axes.patches) for axes in panels} == {2}
+    assert {len(axes.collections[0].get_paths()) for axes in panels} == {2}

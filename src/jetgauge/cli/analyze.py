@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Callable, NoReturn, Sequence
 
@@ -215,6 +216,7 @@ def _convert(runs: Sequence[Run], output: str, saver: Saver) -> None:
     from jetgauge.runs.analyze import indices
     from jetgauge.runs.saved import Files
     from jetgauge.support.files import renamed
+    from jetgauge.views.drawers import WORTH_IT_FROM, Drawers
     from jetgauge.views.saving import chosen_path
     from jetgauge.views.text import wrote
 
@@ -231,8 +233,10 @@ def _convert(runs: Sequence[Run], output: str, saver: Saver) -> None:
         for each in subjects
     ]
     saver.writer.check([each for path in paths for each in Files.beside(path)])
-    for run, path in zip(runs, paths):
-        tell(wrote(saver.save(run, path)))
+    with Drawers(several=True) if len(runs) >= WORTH_IT_FROM else nullcontext() as drawers:
+        plots = [drawers.start(run.trace) if drawers else None for run in runs]
+        for run, path, plot in zip(runs, paths, plots):
+            tell(wrote(saver.save(run, path, plot)))
 
 
 def _finish_each(

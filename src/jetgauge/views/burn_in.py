@@ -18,13 +18,11 @@ from jetgauge.runs.saved import Files
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import printable, readable
 from jetgauge.support.units import CELSIUS, WATTS, scaled
-from jetgauge.views.drawers import Drawers
+from jetgauge.views.drawers import WORTH_IT_FROM, Drawers
 from jetgauge.views.load import ASSUMPTION, load_results, throttling_text
 from jetgauge.views.saving import Saver
 from jetgauge.views.tables import filled_table, table
 from jetgauge.views.text import SIMULATED
-
-_DRAWN_APART_FROM = 10  # runs. For fewer, the processes would not repay their memory
 
 
 class Outcome(NamedTuple):
@@ -169,7 +167,7 @@ def showing(members: Sequence[Member], ended: Mapping[str, Outcome], profile: Pr
 def saving(saver: Saver, count: int, tell: Callable[[str], None]) -> Iterator[Callable[[Run, Path], None]]:
     """Yield a function that has a run saved in the background. Failures are raised at the end."""
     queued: list[Future[Files]] = []
-    with Drawers(several=True) if count >= _DRAWN_APART_FROM else nullcontext() as drawers:
+    with Drawers(several=True) if count >= WORTH_IT_FROM else nullcontext() as drawers:
         with ThreadPoolExecutor(1) as writer:
 
             def save(run: Run, path: Path) -> None:

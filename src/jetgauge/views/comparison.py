@@ -290,11 +290,12 @@ def report(comparison: Comparison) -> bytes:
     parts += [html.labelled(*line) for line in lines(comparison)]
     if figure := _plot(comparison):
         parts.append(html.picture(png(figure), "Each configuration's speed against its energy"))
-    for number, each in enumerate(comparison.configurations[:_MOST_SECTIONS], 1):
-        if runs := sorted(each.runs, key=comparison.seconds_each):
-            parts += html.section(
-                runs[len(runs) // 2], f"{each.label}: its median run", f"run{number}.csv", True
-            )
+    medians = [
+        (runs[len(runs) // 2], f"{each.label}: its median run", f"run{number}.csv")
+        for number, each in enumerate(comparison.configurations[:_MOST_SECTIONS], 1)
+        if (runs := sorted(each.runs, key=comparison.seconds_each))
+    ]
+    parts += html.sections(medians, all_columns=True)
     return html.page("GPU comparison", comparison.runs, parts)
 
 

@@ -17,8 +17,10 @@ from typing import Callable
 
 from jetgauge.model import quantities as q
 from jetgauge.model.trace import Trace
+from jetgauge.runs.run import Run
 from jetgauge.support.errors import JetgaugeError
 
+WORTH_IT_FROM = 5  # plots. For fewer, the processes do not repay their start and their memory
 _MOST_PROCESSES = 4  # each takes about 100 MB
 _DRAWN = (q.GPU_UTILIZATION, q.GPU_FREQUENCY, q.GPU_FREQUENCY_MAX)
 
@@ -53,14 +55,19 @@ class Drawers:
             connection.close()
 
     def start(self, trace: Trace) -> Callable[[], bytes]:
-        """Return the function that waits for the plot."""
+        """Return the function that waits for the plot that goes beside a CSV."""
         bare = replace(trace, series={each: trace[each] for each in _DRAWN}, extra={})
-        return self._threads.submit(self._draw, bare).result
+        return self._threads.submit(self._draw, "trace_png", bare).result
 
-    def _draw(self, trace: Trace) -> bytes:
+    def start_details(self, run: Run, title: str) -> Callable[[], bytes]:
+        """The same for a report's."""
+        return self._threads.submit(self._draw, "details_png", run, title).result
+
+    def _draw(self, function: str, *arguments: object) -> bytes:
+        """By its name, so that this process need not load matplotlib."""
         connection = self._idle.get()
         try:
-            connection.send(trace)
+            connection.send((function, arguments))
             return connection.recv_bytes()
         except (EOFError, OSError) as error:
             fix = "If memory ran out, export with a longer --step."
@@ -74,8 +81,9 @@ def _draw_each(connection: Connection, parents: list[Connection]) -> None:
         signal.signal(number, signal.SIG_IGN)
     for each in parents:
         each.close()
-    from jetgauge.views.plots import trace_png
+    from jetgauge.views import plots
 
     with suppress(EOFError, ConnectionError):
         while True:
-            connection.send_bytes(trace_png(connection.recv()))
+            function, arguments = connection.recv()
+            connection.send_bytes(getattr(plots, function)(*arguments))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from base64 import b64encode
 from html import escape as _escape
-from typing import Iterable, Sequence
+from typing import Callable, Iterable, Sequence
 
 from jetgauge.diagnosis.phases import EMC_SETTLING_SECONDS
 from jetgauge.runs.run import Run
@@ -13,7 +13,8 @@ from jetgauge.support.times import show_moment
 from jetgauge.support.version import __version__
 from jetgauge.views import text as words
 from jetgauge.views.data import csv_text
-from jetgauge.views.plots import plot_details, plot_pair, png
+from jetgauge.views.drawers import WORTH_IT_FROM, Drawers
+from jetgauge.views.plots import details_png, plot_pair, png
 from jetgauge.views.text import SIMULATED
 from jetgauge.views.work import named_phase_rows
 
@@ -80,12 +81,9 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 def report(runs: Sequence[Run], *, all_columns: bool = False) -> bytes:
     """Of one run, or of several that are not compared."""
-    parts = [
-        part
-        for number, run in enumerate(runs, 1)
-        for part in section(run, words.heading(run), f"run{number if len(runs) > 1 else ''}.csv", all_columns)
-    ]
-    return page("GPU report", runs, parts)
+    numbers = list(map(str, range(1, len(runs) + 1))) if len(runs) > 1 else [""]
+    titled = [(run, words.heading(run), f"run{number}.csv") for number, run in zip(numbers, runs)]
+    return page("GPU report", runs, sections(titled, all_columns))
 
 
 def pair_report(before: Run, after: Run) -> bytes:
@@ -99,7 +97,26 @@ def pair_report(before: Run, after: Run) -> bytes:
     return page("GPU comparison", (before, after), parts)
 
 
-def section(run: Run, title: str, file_name: str, all_columns: bool) -> list[str]:
+def sections(titled: Sequence[tuple[Run, str, str]], all_columns: bool) -> list[str]:
+    """Of runs with their titles and file names. Many are drawn on all the cores."""
+    if len(titled) < WORTH_IT_FROM:
+        return [part for each in titled for part in section(*each, all_columns)]
+    with Drawers(several=True) as drawers:
+        plots = [
+            drawers.start_details(run, _plot_title(run, title)) if len(run.trace) else None
+            for run, title, _ in titled
+        ]
+        return [part for each, plot in zip(titled, plots) for part in section(*each, all_columns, plot)]
+
+
+def _plot_title(run: Run, title: str) -> str:
+    own = words.title(run)
+    return own if title.startswith(own) else f"{title} - {own}"
+
+
+def section(
+    run: Run, title: str, file_name: str, all_columns: bool, drawn: Callable[[], bytes] | None = None
+) -> list[str]:
     """All of one run. Its CSV is attached, unless that would make the page too heavy to open."""
     trace, assessment = run.trace, run.assessment
     lines = words.verdict_lines(run) + words.cost_lines(run) + [("Note", note) for note in assessment.notes]
@@ -108,9 +125,8 @@ def section(run: Run, title: str, file_name: str, all_columns: bool) -> list[str
     opening = [heading(title), *(notice(f"{label}: {text}") for label, text in words.failure_lines(run))]
     if not len(trace):
         return [*opening, *paragraphs]
-    own = words.title(run)
-    name = own if title.startswith(own) else f"{title} - {own}"
-    plot = picture(png(plot_details(run, name)), f"The figures over time, with the phases marked: {title}")
+    content = drawn() if drawn else details_png(run, _plot_title(run, title))
+    plot = picture(content, f"The figures over time, with the phases marked: {title}")
     parts = [together(*opening, *paragraphs[:2], plot)]  # with the verdict, and why
     if events := words.timed_events(run):
         parts.append(facts((f"Event {number}", *event) for number, event in enumerate(events, 1)))

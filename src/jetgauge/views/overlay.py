@@ -12,7 +12,15 @@ from matplotlib.lines import Line2D
 
 from jetgauge.model import quantities as q
 from jetgauge.model.trace import Trace
-from jetgauge.views.plots import legend, line_points, open_frame, shorten, stacked_panels, time_unit
+from jetgauge.views.plots import (
+    legend,
+    line_points,
+    name_the_panel,
+    open_frame,
+    shorten,
+    stacked_panels,
+    time_unit,
+)
 
 _PANELS = (q.GPU_UTILIZATION, q.GPU_FREQUENCY, q.POWER, q.TEMPERATURE)
 _COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#000000", "#56b4e9", "#7b3294")
@@ -43,7 +51,7 @@ def plot_overlay(lines: Sequence[Drawn], title: str) -> Figure:
         axes.autoscale_view()
         if quantity is not q.TEMPERATURE:  # whose zero means nothing
             axes.set_ylim(0, 103 if quantity is q.GPU_UTILIZATION else 1.1 * axes.dataLim.ymax or 1)
-        axes.set_title(f"{quantity.label} ({quantity.unit.symbol})", loc="left", size=10.5, weight="bold")
+        name_the_panel(axes, f"{quantity.label} ({quantity.unit.symbol})")
         open_frame(axes)
     every[-1].set_xlim(0, length / unit_seconds)
     every[-1].set_xlabel(label, fontsize=11)

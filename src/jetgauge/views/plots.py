@@ -23,6 +23,7 @@ from jetgauge.support.times import show_moment
 from jetgauge.views.png import encode, with_text
 
 if TYPE_CHECKING:
+    from jetgauge.diagnosis.assessment import FoundPhase
     from jetgauge.runs.run import Run
 
 _DOTS_PER_INCH = 150
@@ -83,19 +84,9 @@ def plot_details(run: Run, title: str | None = None) -> Figure:
         _draw(axes, curve, color, values, unit if unit == "%" else f" {unit}", unit_seconds)
         _finish(axes, f"{quantity.label} ({unit})", 100 if unit == "%" else 1.15 * np.nanmax(values) or 1, "")
     for axes in every:  # above the panel, where there is room for a long one
-        axes.set_title(axes.get_ylabel(), loc="left", fontsize=10.5, fontweight="bold")
+        name_the_panel(axes, axes.get_ylabel())
         axes.set_ylabel("")
-    for phase in run.assessment.phases:
-        start, end = phase.start_seconds / unit_seconds, phase.end_seconds / unit_seconds
-        for axes in every:
-            axes.axvspan(
-                start, end, color=_PHASE_COLOURS.get(str(phase.verdict), "gray"), alpha=0.13, linewidth=0
-            )
-        if end - start > 0.009 * len(str(phase.verdict)) * every[0].get_xlim()[1]:
-            place = every[0].get_xaxis_transform()
-            every[0].text(
-                (start + end) / 2, 1.25, str(phase.verdict), transform=place, ha="center", style="italic"
-            )
+    _mark_phases(every, run.assessment.phases, unit_seconds)
     _mark_events(every, trace, unit_seconds)
     _show_the_clock(every[-1], trace, unit_seconds)
     return figure
@@ -109,6 +100,23 @@ def stacked_panels(count: int, title: str, caption: str) -> tuple[Figure, list[A
     figure.suptitle(shorten(title, 84), y=1 - 0.06 / height, fontsize=12, fontweight="bold", parse_math=False)
     _write_caption(figure, caption, 1 - 0.34 / height)
     return figure, list(figure.subplots(count, sharex=True, squeeze=False)[:, 0])
+
+
+def name_the_panel(axes: Axes, name: str) -> None:
+    # Without `y`, finding a place for it takes a fifth of the drawing.
+    axes.set_title(name, loc="left", y=1, fontsize=10.5, fontweight="bold")
+
+
+def _mark_phases(panels: Sequence[Axes], phases: Sequence[FoundPhase], unit_seconds: int) -> None:
+    spans = np.array([(each.start_seconds, each.end_seconds - each.start_seconds) for each in phases])
+    spans, words = spans / unit_seconds, [str(each.verdict) for each in phases]
+    colours = [to_rgba(_PHASE_COLOURS.get(word, "gray"), 0.13) for word in words]
+    for axes in panels:
+        axes.broken_barh(spans.tolist(), (0, 1), facecolors=colours, transform=axes.get_xaxis_transform())
+    for (start, length), word in zip(spans, words):
+        if length > 0.009 * len(word) * panels[0].get_xlim()[1]:
+            place = panels[0].get_xaxis_transform()
+            panels[0].text(start + length / 2, 1.25, word, transform=place, ha="center", style="italic")
 
 
 def _mark_events(panels: Sequence[Axes], trace: Trace, unit_seconds: int) -> None:
@@ -150,6 +158,10 @@ def png(figure: Figure, metadata: Mapping[str, str] | None = None) -> bytes:
     with _canvas(figure) as canvas:
         canvas.draw()
     return with_text(encode(np.asarray(canvas.buffer_rgba()), _DOTS_PER_INCH), metadata or {})
+
+
+def details_png(run: Run, title: str) -> bytes:
+    return png(plot_details(run, title))
 
 
 def trace_png(trace: Trace) -> bytes:
