@@ -55,7 +55,8 @@ def agrees(shown, printed, *, exact=False):
     def words(text):
         if not exact:
             text = re.sub(r"(?<![\w.])\d+([.,]\d+)*(e[+-]\d+)?", "#", re.sub("[━─╸]+", "─", text))
-        return "".join(f"{word} " for word in text.split())
+        spaced = "".join(f"{word} " for word in text.split())
+        return spaced.replace("That covers about # s of the # s. ", "")  # said if the start took a whole row
 
     parts = re.split(r"^ *\.\.\.$", shown, flags=re.MULTILINE)
     return bool(re.fullmatch("(?:.* )?".join(re.escape(words(part)) for part in parts), words(printed)))
