@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 from support import batches, boards, logs
+from support.boards import drm
 from support.exporter import serving
 from support.processes import REPOSITORY, require, wait_for
 from support.prometheus import prometheus, query, scraping
@@ -109,6 +110,14 @@ def a_board_without_root(shell):
     boards.build("orin-nano", Path.cwd(), as_root=False)
 
 
+def an_intel_card(shell):
+    root = drm.machine(Path.cwd(), drm.arc("xe"))
+    asleep, energy = drm.card_path(drm.IDLE_FILES["xe"]), drm.card_path(f"{drm.HWMON}/energy2_input")
+    shell.stack.enter_context(
+        drm.counting(root, lambda t: {asleep: 5000 + int(100 * t), energy: int((700 + 90 * t) * 1e6)})
+    )
+
+
 def a_fleet(shell):
     config = scraping()
     for name in ("orin-1", "orin-2"):
@@ -126,6 +135,7 @@ NEEDS = {
     "a tegrastats log": a_tegrastats_log,
     "a batch": a_batch,
     "a board without root": a_board_without_root,
+    "an Intel card": an_intel_card,
     "a fleet": a_fleet,
 }
 
