@@ -53,10 +53,15 @@ def with_the_model(seconds):
             name = f"Model, {len(works)} {family}{', rail-gating' * gating}"
             served, recorded = (
                 [
-                    watch(BurstyGpu(work, stepped=bool(n % 2), gating=gating), seconds, sparing=sparing)
+                    watch(
+                        BurstyGpu(work, stepped=bool(n % 2), gating=gating),
+                        seconds,
+                        sparing=each,
+                        lets_sleep=each,
+                    )
                     for n, work in enumerate(works)
                 ]
-                for sparing in (True, False)
+                for each in (True, False)
             )
             errors = [abs(each.mean_error) for each in served]
             within = statistics.mean(error <= MEAN_POINTS for error in errors)
@@ -68,10 +73,7 @@ def with_the_model(seconds):
             ):
                 under = statistics.mean(each <= target for each in scatters)
                 note = f"median {statistics.median(scatters):.1f}; {under:.0%} within {target}"
-                if gating and family == "bursts":  # one may fall into the time in which the GPU is left alone
-                    print(f"{name}: worst scatter of the {what} {max(scatters):.1f}, no target; {note}")
-                else:
-                    yield report(f"{name}: worst scatter of the {what}", max(scatters), target, note)
+                yield report(f"{name}: worst scatter of the {what}", max(scatters), target, note)
 
 
 def boards(stack, works):

@@ -17,6 +17,7 @@ import psutil
 import pytest
 
 import jetgauge
+from jetgauge import api
 from jetgauge.sources.simulated import demand
 from support import processes
 from support.boards import build, gpu_folder, put
@@ -200,7 +201,9 @@ def test_a_phase_waits_for_queued_work_unless_told_not_to(root, monkeypatch):
 
     device = types.SimpleNamespace(synchronize=synchronize)
     libraries = {
-        "torch": types.SimpleNamespace(is_initialized=lambda: True, synchronize=synchronize),
+        "torch": types.SimpleNamespace(
+            is_initialized=lambda: True, device_count=lambda: 1, synchronize=synchronize
+        ),
         "cupy": types.SimpleNamespace(is_available=lambda: True, Device=lambda: device),
     }
     with jetgauge.measure(root=root) as run:
@@ -214,6 +217,19 @@ def test_a_phase_waits_for_queued_work_unless_told_not_to(root, monkeypatch):
                     assert not queued  # earlier work is not this phase's
                     queued.append(0.2)
     assert min(run.phases[name].seconds for name in libraries) >= 0.2
+
+
+def test_a_phase_waits_for_each_gpu_that_pytorch_uses_and_starts_no_other(monkeypatch):
+    waited = []
+    cuda = types.SimpleNamespace(
+        is_initialized=lambda: True,
+        device_count=lambda: 3,
+        memory_reserved=[0, 2**20, 2**30].__getitem__,
+        synchronize=waited.append,
+    )
+    monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(cuda=cuda))
+    api._wait_for_gpu()
+    assert waited == [1, 2]
 
 
 def test_misuse_is_named(root):

@@ -20,8 +20,12 @@ remote_write:
     basic_auth:
       username: boards
       password_file: secrets/password
-    # Without this, every board would arrive as 127.0.0.1:9810.
     write_relabel_configs:
+      # The exporter shows the GPU's processes to a local client. Remove this rule to push them too.
+      - source_labels: [__name__]
+        regex: jetgauge_(process|container)_.*
+        action: drop
+      # Without these, every board would arrive as 127.0.0.1:9810.
       - source_labels: [board]
         target_label: instance
       - regex: board

@@ -288,9 +288,13 @@ def _amount(name: str, amount: SupportsFloat) -> float:
 
 
 def _wait_for_gpu() -> None:
-    """For the current device of each library that the program has imported. We import neither."""
+    """For each GPU that PyTorch has memory on, and CuPy's current one. We import neither."""
     torch, cupy = (getattr(sys.modules.get(name), "cuda", None) for name in ("torch", "cupy"))
     if torch and torch.is_initialized():
-        torch.synchronize()
+        if (count := torch.device_count()) == 1:
+            torch.synchronize()
+        else:
+            for device in filter(torch.memory_reserved, range(count)):
+                torch.synchronize(device)
     if cupy and cupy.is_available():
         cupy.Device().synchronize()

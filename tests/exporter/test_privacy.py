@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 
@@ -83,9 +84,24 @@ def test_the_owner_can_show_them_to_all_or_to_the_holders_of_a_token(tree, tmp_p
 def test_a_proxy_on_the_board_does_not_make_its_clients_local(tree, setting, shown):
     with serving("--root", tree, env={**os.environ, "JETGAUGE_SHARE_PROCESSES": setting}) as exporter:
         exporter.state()
-        for header in {"X-Forwarded-For": ELSEWHERE}, {"forwarded": f"for={ELSEWHERE}"}:
+        for header in (
+            {"X-Forwarded-For": ELSEWHERE},
+            {"forwarded": f"for={ELSEWHERE}"},
+            {"Host": "orin.example"},
+        ):
             bodies = {path: get(exporter.url + path, header).body.decode() for path in PATHS}
             assert bool(naming_programs(bodies)) == shown
+
+
+def test_nginx_as_it_comes_is_no_local_client(tree):
+    with serving("--root", tree) as exporter:
+        place = exporter.url.partition("://")[2]
+        for version, shown in ("1.1", True), ("1.0", False):
+            with socket.create_connection(("127.0.0.1", int(place.partition(":")[2]))) as line:
+                line.sendall(
+                    f"GET /reading HTTP/{version}\r\nHost: {place}\r\nConnection: close\r\n\r\n".encode()
+                )
+                assert bool(naming_programs({"/reading": line.makefile().read()})) == shown
 
 
 def test_a_reading_is_reduced_once_and_left_whole_for_the_others():

@@ -15,6 +15,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from support import boards
 from support.boards import build
 from support.certificates import self_signed
 from support.compose import configuration, host_mounts
@@ -127,7 +128,8 @@ def test_a_board_behind_nat_pushes_under_its_own_name_and_catches_up_after_an_ou
     is_version_2 = b"version 2." in subprocess.check_output([require("prometheus"), "--version"])
     agent = ["--enable-feature=agent,expand-external-labels" if is_version_2 else "--agent"]
     receiver = ["--web.enable-remote-write-receiver", f"--web.config.file={fleet / 'receiver.yml'}"]
-    with serving("--demo") as exporter:
+    with serving("--root", boards.build("orin-nano", fleet / "board")) as exporter:
+        assert any(name.startswith("process_") for name in exporter.metrics())
         addresses = {
             "[127.0.0.1:9810]": f"[{address(exporter)}]",
             "127.0.0.1:9811": f"127.0.0.1:{free_port()}",
@@ -146,6 +148,7 @@ def test_a_board_behind_nat_pushes_under_its_own_name_and_catches_up_after_an_ou
             outage_ends = time.time()
             with started(fleet / "prometheus.yml", *receiver, port=port):
                 [series] = wait_for(lambda: received("jetgauge_gpu_utilization_ratio[10m]"), 60, "a push")
+                assert not received('{__name__=~"jetgauge_(process|container)_.*"}[10m]')
     assert series["metric"] == {
         "__name__": "jetgauge_gpu_utilization_ratio",
         "job": "jetgauge",

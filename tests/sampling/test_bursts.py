@@ -60,6 +60,12 @@ def test_an_idle_gpu_powers_down_and_is_still_observed(bursts, sparing):
     assert counter.observed_seconds > seconds - 0.5
 
 
+@pytest.mark.parametrize("pause_seconds", [0.9, 1.2, 1.6, 2.2, 2.6])
+def test_a_recording_misses_no_burst_under_rail_gating(pause_seconds):
+    gpu = BurstyGpu(periodic(0.3, pause_seconds, 31, start=0.01), gating=True)
+    assert watch(gpu, 30, sparing=False, lets_sleep=False).row_scatter < 3
+
+
 def test_the_model_would_catch_a_sampler_that_keeps_the_gpu_awake():
     gpu = BurstyGpu(Work([]), gating=True)
     for tick in range(100):

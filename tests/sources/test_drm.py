@@ -209,6 +209,23 @@ def test_nothing_but_its_power_state_is_read_from_a_sleeping_card(bench, driver,
     assert bench.gpu(1).clock.hertz
 
 
+@pytest.mark.parametrize("works", [False, True])
+def test_a_radeon_that_has_just_woken_is_believed_only_if_a_process_works(bench, works):
+    files, address, _ = SLEEPERS["amdgpu"]
+    bench.start(files)
+    put(bench.root, STATUS, "suspended")
+    bench.read()
+    put(bench.root, STATUS, "active")
+    bench.put("device/gpu_busy_percent", 80)
+    loads = []
+    for second in range(0, 20, 2):
+        open_gpu(
+            bench.root, 50, "job", fdinfo("amdgpu", 1, address, engine_gfx=f"{works * second * 10**9} ns")
+        )
+        loads.append(bench.gpu(2).utilization_ratio)
+    assert loads == ([None] + [0.8] * 9 if works else [None] * 7 + [0.8] * 3)
+
+
 def idle_for(bench, driver, seconds, *, can_sleep=True):
     """Play the driver: it suspends once its delay passes with no read that reaches the card."""
     delay, began, gpus = SLEEPERS[driver][2], bench.now, []

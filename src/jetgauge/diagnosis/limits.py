@@ -174,13 +174,13 @@ def _held_clocks(trace: Trace, working: Mask) -> dict[str, str]:
     boosts = trace.is_card or maker_of(trace.subject.gpu_name)
     held = _held_rows(trace, working, _CARD_HELD_BELOW if boosts else HELD_DOWN_BELOW)
     if held is not None:
-        caps["GPU"] = f"Though saturated, the GPU ran at {_clock_text(trace, held)}."
+        caps["GPU"] = f"The GPU was fully busy, but ran at only {_clock_text(trace, held)}."
     clock, top = trace[q.MEMORY_FREQUENCY], top_memory_hertz(trace)
     fed = working & (trace[q.GPU_UTILIZATION] >= FED_FROM)
     held = fed & (clock < HELD_DOWN_BELOW * top) & (trace[q.MEMORY_BANDWIDTH] >= BANDWIDTH_FREE_BELOW)
     if _is_the_rule(trace, held, fed):
         mhz = np.quantile(clock[held], 0.5, method="lower") / 1e6
-        caps["memory"] = f"Though much used, the memory ran at {mhz:.0f} of {MEGAHERTZ.text(top)}."
+        caps["memory"] = f"The memory was in heavy use, but ran at only {mhz:.0f} of {MEGAHERTZ.text(top)}."
     return caps
 
 

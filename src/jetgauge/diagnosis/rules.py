@@ -107,8 +107,8 @@ def _for_no_traffic(trace: Trace) -> str:
         return "Add `utilization.memory` to nvidia-smi's --query-gpu, or use `jetgauge record`."
     if trace.subject.logged_by == "tegrastats":
         return "That figure needs root: run `sudo tegrastats`."
-    root = " On a Jetson that figure needs root: run the exporter, or use sudo."
-    return "Use `jetgauge record`, and keep its JSON beside the CSV." + root * (
+    root = " On a Jetson, memory traffic needs root: run the exporter, or use sudo."
+    return "Measure with `jetgauge record`, whose JSON has the memory traffic." + root * (
         trace.is_jetson or not trace.subject.gpu_name
     )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hmac
 import ipaddress
+import re
 import ssl
 from email.message import Message
 from functools import lru_cache
@@ -15,7 +16,7 @@ from jetgauge.support.files import read_text
 
 _MAX_SECRET_BYTES = 64 * 1024
 _HASH_PREFIXES = ("$2a$", "$2b$", "$2y$", "$apr1$", "$5$", "$6$", "{SHA}")
-_PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Real-IP")
+_PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Real-IP", "Via")
 
 
 def tls_context(certificate: Path, key: Path) -> ssl.SSLContext:
@@ -53,9 +54,15 @@ class Credentials:
         )
 
 
-def is_local(peer: str, headers: Message) -> bool:
-    """Whether a request began on this machine. One that a proxy here passes on began elsewhere."""
-    return is_loopback(peer) and not any(name in headers for name in _PROXY_HEADERS)
+def is_local(peer: str, headers: Message, version: str = "HTTP/1.1") -> bool:
+    """Whether a request began on this machine.
+
+    One that a proxy here passes on says so, or keeps the name that its client asked for, or is in nginx's
+    HTTP/1.0. A web page that has turned its own name into 127.0.0.1 keeps that name too.
+    """
+    host = re.sub(r":\d*$", "", headers.get("Host", "localhost")).lower()
+    is_direct = version == "HTTP/1.1" and not any(name in headers for name in _PROXY_HEADERS)
+    return is_direct and is_loopback(peer) and (is_loopback(host) or host in ("0.0.0.0", "[::]"))
 
 
 @lru_cache(maxsize=64)

@@ -46,9 +46,9 @@ class Response(NamedTuple):
 
 
 class Request(HTTPMessage):
-    """A request's headers, and the part of its address after `?`."""
+    """A request's headers, the part of its address after `?`, and its version of HTTP."""
 
-    query = ""
+    query = version = ""
 
 
 Route = Callable[[Request], Response]
@@ -116,7 +116,11 @@ class Server:
             if connection in self._last_active:
                 self._last_active[connection] = time.monotonic()
         routes = self._routes
-        if self._for_strangers is not None and not credentials and not is_local(peer, headers):
+        if (
+            self._for_strangers is not None
+            and not credentials
+            and not is_local(peer, headers, headers.version)
+        ):
             routes = self._for_strangers
         if path not in routes:
             return Response(f"Not found. Try {', '.join(routes)}\n".encode(), status=HTTPStatus.NOT_FOUND)
@@ -201,6 +205,7 @@ class _Conversation(BaseHTTPRequestHandler):
             self.send_error(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, explain="Send no request body")
             return
         path, _, headers.query = self.path.partition("?")
+        headers.version = self.request_version
         response = self._owner.answer(self.connection, self.client_address[0], path, headers)
         extra = "".join([f"{name}: {value}\r\n" for name, value in response.headers])
         head = (

@@ -18,8 +18,9 @@ or an old value. Names that end in `_total` are counters; the rest are gauges.
 
 ## The exporter
 
-[`jetgauge serve`](exporter.md) serves these. "Boards" says where a metric can exist, and "Needs" what it
-takes beyond an ordinary user. The exporter's container runs as root.
+[`jetgauge serve`](exporter.md) serves these, and its page has an example.
+"Boards" says where a metric can exist, and "Needs" what it takes
+beyond an ordinary user. The exporter's container runs as root.
 `jetgauge doctor` says why a metric is missing.
 
 | Metric | Labels | Meaning | Boards | Needs |

@@ -66,7 +66,7 @@ def choose_feeds(
     if name == "auto":
         return _every_source(root, use_exporter=use_exporter, energy=energy, sparing=sparing)
     if name in ("kernel", "drm"):
-        return [Feed(name, KernelSource(root) if name == "kernel" else _drm(root, None, energy))]
+        return [Feed(name, _kernel(root, energy) if name == "kernel" else _drm(root, None, energy))]
     if not root.is_dir():
         raise JetgaugeError(f"A capture such as {root} holds kernel files only. Leave out --source {name}.")
     return [Feed(name, _jtop(root, interval_seconds) if name == "jtop" else _nvml(root, energy, sparing))]
@@ -87,7 +87,7 @@ def _every_source(root: Path, *, use_exporter: bool, energy: Energy, sparing: bo
         return exporter.is_local and is_alike and not reading.board.simulated
 
     # A tree may hold a card's files and nothing else.
-    kernel = _Only(KernelSource(root), quiet=True) if has_cards else KernelSource(root)
+    kernel = _Only(_kernel(root, energy), quiet=True) if has_cards else _kernel(root, energy)
     feeds, nvml = [Feed("kernel", kernel, optional=has_cards)], None
     if root.is_dir() and (not soc or soc >= THOR):  # on earlier Jetsons NVML reports success, with zeros
         feeds.append(nvml := Feed("nvml", _Only(_nvml(root, energy, sparing), is_this_gpu), optional=True))
@@ -132,6 +132,15 @@ class _Only(Source):
         self._source.close()
 
 
+def _lets_sleep(energy: Energy) -> bool:
+    """Whatever times the energy is measuring a program, and must miss none of its work."""
+    return energy is not Energy.TIMED
+
+
+def _kernel(root: Path, energy: Energy) -> Source:
+    return KernelSource(root, lets_sleep=_lets_sleep(energy))
+
+
 def _jtop(root: Path, interval_seconds: float) -> Source:
     from jetgauge.sources.jtop import JtopSource
 
@@ -163,7 +172,7 @@ def _drm(root: Path, nvml: Feed | None, energy: Energy) -> Source:
             first = max([first, *(int(index) + 1 for index in (reading.gpus if reading else ()))])
         return first
 
-    return DrmSource(root, first_index, lets_sleep=energy is not Energy.TIMED)  # a measurement has no gaps
+    return DrmSource(root, first_index, lets_sleep=_lets_sleep(energy))
 
 
 def _remote(address: str) -> RemoteSource:

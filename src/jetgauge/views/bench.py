@@ -31,7 +31,7 @@ def render_peaks(result: BenchResult) -> str:
     heading = ["Workload", "Arithmetic", "Memory", "Of rated", "Power", "Per joule", "Throttling"]
     lines += filled_table(heading, [_peak_row(peak, result) for peak in result.peaks])
     if result.bytes_per_second or result.rated_bytes_per_second:
-        heading = ["Model", "Weights", "Tokens/s at most", "At the rated bandwidth", ""]
+        heading = ["Model", "Weights", "Tokens/s at most", "Tokens/s at the rated bandwidth", ""]
         lines += filled_table(heading, [_model_row(model) for model in result.models])
     if result.notes or result.failures:
         lines += ["", *result.notes, *map(str, result.failures)]

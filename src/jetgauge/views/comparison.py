@@ -196,10 +196,10 @@ def lines(comparison: Comparison) -> Lines:
 
 def _outcome(contest: Contest, what: str) -> str:
     if not contest.winners:
-        return f"none, since a configuration's {what} is unknown, or none is sound."
+        return f"none, since a configuration's {what} is unknown, or every one is flagged."
     best, *equals = contest.winners
     if contest.entrants == 1:
-        return f"{best.label}, the only sound one."
+        return f"{best.label}, the only one that is not flagged."
     if any(contest.ratios[each].error is None for each in equals):
         return f"{best.label} leads, but one run has no spread to tell a difference from noise."
     if len(contest.winners) == contest.entrants:

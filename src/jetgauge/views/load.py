@@ -16,6 +16,7 @@ from jetgauge.model import quantities as q
 from jetgauge.runs.load import Loaded
 from jetgauge.support.text import joined, printable, say
 from jetgauge.support.units import CELSIUS, PERCENT, WATTS, scaled
+from jetgauge.views.tables import paragraphs
 from jetgauge.views.text import brief_verdict_lines, energy_line
 
 ASSUMPTION = "if each degree of the room adds one to the chip, at the same power and fan speed"
@@ -43,7 +44,7 @@ def summarize(loaded: Loaded) -> str:
         lines += ["", f"Soak: {soak.phase}, {soak.seconds:.1f} s"]
         lines += [f"  {label:<17} {text}" for label, text in _soak_rows(soak, result) if text]
     whole = [energy_line(run), *brief_verdict_lines(run)] if len(run.trace) else []
-    lines += ["", *(f"{label}: {text}" for label, text in whole), *result.notes]
+    lines += ["", *paragraphs(whole).splitlines(), *result.notes]
     lines += map(str, result.failures)
     if result.ok:
         word = "Passed" if result.is_verified else "Done"

@@ -126,9 +126,9 @@ def scatter(errors):
     return 100 * math.sqrt(sum(error * error for error in errors) / len(errors))
 
 
-def watch(gpu, seconds=60, *, sparing=True):
+def watch(gpu, seconds=60, *, sparing=True, lets_sleep=True):
     """Each wake-up is up to a millisecond late, and someone looks once a second."""
-    probe, counter, chance = LoadProbe(gpu), LoadCounter(), random.Random(1)
+    probe, counter, chance = LoadProbe(gpu, lets_sleep=lets_sleep), LoadCounter(), random.Random(1)
     pace = LoadPace.of(LOAD_WINDOW_SECONDS, 1.0, sparing=sparing)
     due, gauges, rows, before, share = 0.0, [], [], (0.0, 0.0), gpu.work.share
     for second in range(1, round(seconds) + 1):

@@ -52,7 +52,7 @@ class DrmReader:
         reading = Reading(processes=self._processes)
         for index, card in cards.items():
             if not self._lets_sleep:
-                card.note_work()
+                card.stay_awake()
             card.add_to(reading, index)
         self.cards = cards
         return reading

@@ -16,6 +16,7 @@ _MAY_STICK = ("1002:15dd", "1002:15d8")  # some Raven and Picasso APUs always re
 class AmdCard(Card):
     integrated = False  # until it is awake to tell, since an APU never sleeps
     sleeps_after_seconds = 5.0
+    unsure_seconds = 15.0  # as reported of Navi cards: https://github.com/ROCm/rocm-systems/issues/8024
     _max_memory_hertz: float | None = None
     _has_moved = False
 

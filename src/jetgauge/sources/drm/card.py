@@ -89,6 +89,7 @@ class Card:
 
     integrated: bool | None = None
     sleeps_after_seconds: float | None = None  # the driver's usual timer; None where no read wakes the GPU
+    unsure_seconds = 0.0  # after waking, for which its load figure may show work that is none
     clients_wake_it = False  # whether a read of a process's fdinfo does
 
     def __init__(self, tree: Tree, identity: CardIdentity) -> None:
@@ -107,6 +108,7 @@ class Card:
         self._patience = PATIENCE_SECONDS
         self._worked_at = time.monotonic()
         self._alone_until: float | None = None
+        self._unsure_until = 0.0
 
     def find_files(self) -> None:
         """Find the driver's files, and read the slow facts. The card is awake."""
@@ -139,14 +141,22 @@ class Card:
     def load(self, tree: Tree) -> float | None:
         if rest := self.rest(tree):
             self.forget_counters()
+            if rest == ASLEEP:
+                self._unsure_until = time.monotonic() + self.unsure_seconds
             return 0.0 if rest == ASLEEP else None
         ratio = self.busy_ratio(tree)
+        if (ratio or 0) > _IDLE_UP_TO and time.monotonic() < self._unsure_until:
+            return None
         if (ratio or 0) > _IDLE_UP_TO:
             self._worked_at = time.monotonic()
         return ratio
 
     def note_work(self) -> None:
-        """A process is seen to use the card, so there is no sleep to wait for."""
+        """A process is seen to use the card, so its load is real, and there is no sleep to wait for."""
+        self._unsure_until = 0.0
+        self.stay_awake()
+
+    def stay_awake(self) -> None:
         self._worked_at, self._alone_until = time.monotonic(), None
 
     def add_to(self, reading: Reading, index: str) -> None:
@@ -184,7 +194,7 @@ class Card:
             self._patience, self._worked_at, self._alone_until = PATIENCE_SECONDS, now, None
         elif self._alone_until is not None and now >= self._alone_until:
             self._patience = min(4 * self._patience, _MOST_PATIENCE_SECONDS)
-            self.note_work()
+            self.stay_awake()
             return self.rest(self.tree)
         elif not rest and now - self._worked_at >= self._patience:
             if (delay := self._delay_seconds()) is None:

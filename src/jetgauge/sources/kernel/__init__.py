@@ -97,13 +97,13 @@ def _clocks_pinned(reading: Reading) -> bool | None:
 
 
 class KernelSource(Source):
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, lets_sleep: bool = True) -> None:
         self._root = root
         self._tree = WatchedTree(open_tree(root))
         self._reader = KernelReader(self._tree)
         self._load_tree = open_tree(root)  # for the other thread
         self._refresh = Every()
-        self._probe = LoadProbe(self._load_tree)
+        self._probe = LoadProbe(self._load_tree, lets_sleep=lets_sleep)
         self._started = False
 
     def read(self) -> Reading:

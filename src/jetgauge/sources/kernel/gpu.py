@@ -117,8 +117,9 @@ class LoadProbe:
     what it was, and the next run of zeros must be longer.
     """
 
-    def __init__(self, tree: Tree) -> None:
-        self._tree = tree
+    def __init__(self, tree: Tree, *, lets_sleep: bool = True) -> None:
+        """A burst can fall into such a pause. Unless it `lets_sleep`, there is none."""
+        self._tree, self._lets_sleep = tree, lets_sleep
         self._patience = cycle(IDLE_AFTER_SECONDS)
         self._doubt = 1
         self._was_busy = False
@@ -141,7 +142,7 @@ class LoadProbe:
             self._idle_at = None
         elif self._idle_at is None:
             self._idle_at = now + self._doubt * next(self._patience)
-        elif railgate_allowed and now >= self._idle_at:
+        elif railgate_allowed and self._lets_sleep and now >= self._idle_at:
             self._hands_off_until = now + HANDS_OFF_SECONDS
         return {INDEX: ratio}
 

@@ -102,7 +102,8 @@ class BoardView:
         title = plain(joined(self._reading.platform, _about(self._reading)), "bold")
         gauges = [
             line_of(
-                self._bar_line(gauge, 42, drawing.is_ascii(console)), plain(f"  {joined(*gauge.details)}")
+                self._bar_line(gauge, 42, drawing.is_ascii(console), gauge.full_scale),
+                plain(f"  {joined(*gauge.details)}"),
             )
             for gauge in self._gauges
         ]
@@ -118,8 +119,8 @@ class BoardView:
     def _judge(self) -> dict[str, Judgement]:
         return {index: self._recent.judge(index) for index in self._reading.gpus or ["0"]}
 
-    def _bar_line(self, gauge: Gauge, width: int, ascii_only: bool) -> Line:
-        share = None if gauge.value is None else gauge.value / self._scales[gauge.label]
+    def _bar_line(self, gauge: Gauge, width: int, ascii_only: bool, scale: float | None) -> Line:
+        share = gauge.value / scale if scale and gauge.value is not None else None
         colour, bar_width = _colour(gauge), max(width - _LABEL_WIDTH - _VALUE_WIDTH - 2, 0)
         return line_of(
             _label(gauge.label),
@@ -133,7 +134,7 @@ class BoardView:
         detail = joined(*gauge.details)
         if gauge.value is not None and not gauge.full_scale:
             detail = joined(detail, f"scale {gauge.label_of(scale)}")
-        words = [self._bar_line(gauge, left, ascii_only), plain(f" {detail}", "dim")][:rows]
+        words = [self._bar_line(gauge, left, ascii_only, scale), plain(f" {detail}", "dim")][:rows]
         beside = [((" " * left, ""),)] * (rows - len(words))
         chart = self._charts[gauge.label].rows(scale, right, rows, ascii_only=ascii_only)
         return [
