@@ -1,6 +1,7 @@
 """Several GPUs at once, on stand-in cards, and the list of a burn-in's boards."""
 
 import json
+import multiprocessing
 import os
 import pty
 import signal
@@ -100,14 +101,11 @@ def test_many_runs_are_saved_side_by_side_and_one_that_cannot_be_stops_no_other(
     monkeypatch.setenv("TMPDIR", str(tmp_path))  # for the rows that are rescued
     Path("3.json").mkdir()
     told = []
-
-    def save_all():
-        with saving(Saver(Writer(print)), 10, told.append) as save:
-            for n in range(10):
-                save(Run(trace_at([0, 1], {q.POWER: np.full(2, n + 1.0)})), Path(f"{n}.csv"))
-
-    with pytest.raises(JetgaugeError, match="1 of the runs could not be saved"):
-        save_all()
+    with saving(Saver(Writer(print)), 10, told.append) as (save, unsaved):
+        multiprocessing.active_children()[0].kill()  # which costs no run either
+        for n in range(10):
+            save(Run(trace_at([0, 1], {q.POWER: np.full(2, n + 1.0)})), Path(f"{n}.csv"))
+    assert unsaved == [Path("3.csv")]
     assert [open_beside(Path(f"{n}.csv")).energy_joules for n in (0, 4, 9)] == [2, 10, 20]
     assert ("3.json is not a regular file" in told[0], "rows are kept in" in told[0]) == (True, True)
 

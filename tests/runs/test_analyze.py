@@ -1,10 +1,12 @@
 import itertools
 import json
+import math
 import re
 import subprocess
 
 import pytest
 
+from jetgauge import JetgaugeError, analyze
 from support.logs import NVIDIA_SMI_HEADER, nvidia_smi_line, tegrastats_line, text_of
 from support.processes import JETGAUGE, jetgauge
 
@@ -240,10 +242,17 @@ def test_a_log_with_no_times_gets_no_time_or_energy_until_it_is_told(folder):
         [15, 15, 10, 0.5, 15 * told["means"]["power_watts"]]
     )
     assert untold["verdict"] == told["verdict"]
+    last = untold["phases"][-1]
+    assert (last["start_seconds"], last["first_row"], last["last_row"]) == (None, 11, 30)
+    run = analyze("nano.log")
+    assert math.isnan(run.seconds)
+    with pytest.raises(JetgaugeError, match="--interval"):
+        run.save("out.csv")
     done = jetgauge("analyze", "nano.log", "--require", "seconds<99", "--report", "r.html")
     assert (done.returncode, "seconds is unknown" in done.stderr) == (1, True)
     for text in done.stdout, (folder / "r.html").read_text("utf-8"):
         assert "rows 11 to 30" in text
+        assert "text/csv" not in text
         assert not re.search(r"\d\.\d s\b", text)
     refused = jetgauge("analyze", "nano.log", "--output", "out.csv")
     assert (refused.returncode, "--interval" in refused.stderr) == (1, True)

@@ -147,13 +147,12 @@ def test_a_plot_on_shared_axes_is_matplotlibs_own_picture_with_nothing_of_the_on
     assert not multiprocessing.active_children()
 
 
-def test_a_drawing_process_that_is_killed_is_an_error_and_no_wait():
+def test_a_drawing_process_that_is_killed_costs_no_plot():
     with Drawers(several=False) as drawers:
         (process,) = multiprocessing.active_children()
         process.kill()
         process.join()
-        with pytest.raises(JetgaugeError, match="draws the plot has ended"):
-            drawers.start(trace_of([0.5]))()
+        assert drawers.start(trace_of([0.5]))() == trace_png(trace_of([0.5]))
 
 
 def test_a_missing_clock_is_said_and_one_without_a_ceiling_is_shown_in_megahertz():

@@ -220,11 +220,6 @@ def _convert(runs: Sequence[Run], output: str, saver: Saver) -> None:
     from jetgauge.views.saving import chosen_path
     from jetgauge.views.text import wrote
 
-    if not all(run.trace.is_timed for run in runs):
-        raise JetgaugeError(
-            "The log has no times, and the CSV needs them.",
-            "Give --interval, such as 1s for tegrastats' default.",
-        )
     named = chosen_path(output, simulated=runs[0].trace.subject.simulated)
     subjects = [run.trace.subject for run in runs]
     by_gpu, by_number = len(indices(runs)) > 1, len({each.run_number for each in subjects}) > 1

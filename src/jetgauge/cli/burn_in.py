@@ -111,22 +111,24 @@ def _direct(
     """`outcomes` holds those known already. `kind` names the members, unless there can be only one."""
     profile, saver = order.profile(), delivery.saver
     is_live = sys.stderr.isatty()
-    with catching_signals(end_at_the_next) as signals, view.saving(saver, len(members), tell) as save:
-        with view.showing(members, outcomes, profile) if is_live else nullcontext():
-            burn_in = BurnIn(members, profile, signals.stop, timeout_seconds)
-            ready = burn_in.check()
-            begins = bool(ready) and not signals.stop.is_set()
-            if kind and members and not signals.stop.is_set():
-                action = f"Loading them for {profile.seconds:g} s." if ready else "Nothing is loaded."
-                tell(f"{kind[0].upper()}{kind[1:]}s ready: {len(ready)} of {len(members)}. {action}")
-            for member, loaded in burn_in.run():
-                # A start that came to nothing must not push earlier results aside.
-                path = paths[member.name] if begins else None
-                outcomes[member.name] = Outcome(held_to(delivery.requirements, loaded), path)
-                if path:
-                    save(loaded.run, path)
-                if kind and not is_live:
-                    tell(f"{member.name}: {view.result_word(outcomes[member.name].loaded.result)}")
+    with catching_signals(end_at_the_next) as signals:
+        # The table comes last, so that whoever sees it can count on the files.
+        with view.saving(saver, len(members), tell) as (save, unsaved):  # noqa: SIM117
+            with view.showing(members, outcomes, profile) if is_live else nullcontext():
+                burn_in = BurnIn(members, profile, signals.stop, timeout_seconds)
+                ready = burn_in.check()
+                begins = bool(ready) and not signals.stop.is_set()
+                if kind and members and not signals.stop.is_set():
+                    action = f"Loading them for {profile.seconds:g} s." if ready else "Nothing is loaded."
+                    tell(f"{kind[0].upper()}{kind[1:]}s ready: {len(ready)} of {len(members)}. {action}")
+                for member, loaded in burn_in.run():
+                    # A start that came to nothing must not push earlier results aside.
+                    path = paths[member.name] if begins else None
+                    outcomes[member.name] = Outcome(held_to(delivery.requirements, loaded), path)
+                    if path:
+                        save(loaded.run, path)
+                    if kind and not is_live:
+                        tell(f"{member.name}: {view.result_word(outcomes[member.name].loaded.result)}")
         outcomes = {name: outcomes[name] for name in paths}
         if kind is None:
             delivery.show(outcomes[members[0].name].loaded)
@@ -134,6 +136,8 @@ def _direct(
             show_json(view.results(outcomes), indent=0)
         else:
             show(view.render(outcomes, kind, _compared(outcomes).outlier_lines()))
+    if unsaved:
+        raise JetgaugeError(f"{len(unsaved)} of the runs could not be saved.")
     _say_what_is_saved([each.file for each in outcomes.values() if each.file and not each.is_earlier])
     if kind == "board" and not all(each.loaded.result.is_conclusive for each in outcomes.values()):
         tell("With --resume, the same command loads only the boards that gave no result.")

@@ -62,7 +62,7 @@ def is_local(peer: str, headers: Message, version: str = "HTTP/1.1") -> bool:
     """
     host = re.sub(r":\d*$", "", headers.get("Host", "localhost")).lower()
     is_direct = version == "HTTP/1.1" and not any(name in headers for name in _PROXY_HEADERS)
-    return is_direct and is_loopback(peer) and (is_loopback(host) or host in ("0.0.0.0", "[::]"))
+    return is_direct and is_loopback(peer) and (is_loopback(host) or host in ("", "0.0.0.0", "[::]"))
 
 
 @lru_cache(maxsize=64)

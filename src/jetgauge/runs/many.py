@@ -180,9 +180,7 @@ def _find_short(like: Sequence[Entry], everyone: Sequence[Entry]) -> None:
     )
     for entry in like:
         share = _COMMAND_SHORT_BELOW if entry.run.command else SHORT_BELOW
-        entry.flags += [SHORT] * (
-            entry.is_whole and entry.run.trace.is_timed and entry.run.seconds < share * usual
-        )
+        entry.flags += [SHORT] * (entry.is_whole and entry.run.seconds < share * usual)
 
 
 def _grouped(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> list[list[Entry]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -68,11 +69,14 @@ class Run:
 
     @property
     def seconds(self) -> float:
+        """NaN for a log that tells no times."""
+        if not self.trace.is_timed:
+            return math.nan
         return self.command.seconds if self.command else self.work.seconds or self.assessment.duration_seconds
 
     @property
     def times(self) -> dict[str, float | None]:
-        """By their keys. A log that tells no times has none."""
+        """By their keys. Such a log has none."""
         assessment = self.assessment
         totals = self.seconds, assessment.duration_seconds, assessment.working_seconds
         return {key: each if self.trace.is_timed else None for key, each in zip(TIME_KEYS, totals)}

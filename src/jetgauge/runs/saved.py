@@ -59,7 +59,6 @@ class _Stored(msgspec.Struct, omit_defaults=True):
     ruling: Optional[Ruling] = None
     events: List[Event] = []
     work: Work = msgspec.field(default_factory=Work)
-    is_timed: bool = True
 
 
 _STORED = msgspec.json.Decoder(_Stored)  # made before a burn-in's threads meet the type together
@@ -118,7 +117,6 @@ def packed(run: Run, csv_sha256: str = "") -> bytes:
         run.ruling,
         trace.events,
         run.work,
-        trace.is_timed,
     )
     return msgspec.json.encode(stored)
 
@@ -253,7 +251,7 @@ def _made_from(stored: _Stored) -> Run:
     }
     extra = {header: values(column) for header, column in stored.extra.items()}
     trace = Trace(times, lengths, series, stored.subject, stored.started_at, extra, stored.notes)
-    trace.events, trace.is_timed = stored.events, stored.is_timed
+    trace.events = stored.events
     return Run(trace, stored.command, stored.load, stored.interrupted, stored.ruling, work=stored.work)
 
 

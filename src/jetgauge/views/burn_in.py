@@ -14,7 +14,6 @@ from jetgauge.loadgen.result import LoadResult, Soak
 from jetgauge.runs.burn_in import Member, Stage
 from jetgauge.runs.load import Loaded
 from jetgauge.runs.run import Run
-from jetgauge.runs.saved import Files
 from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.text import printable, readable
 from jetgauge.support.units import CELSIUS, WATTS, scaled
@@ -164,19 +163,25 @@ def showing(members: Sequence[Member], ended: Mapping[str, Outcome], profile: Pr
 
 
 @contextmanager
-def saving(saver: Saver, count: int, tell: Callable[[str], None]) -> Iterator[Callable[[Run, Path], None]]:
-    """Yield a function that has a run saved in the background. Failures are raised at the end."""
-    queued: list[Future[Files]] = []
-    with Drawers(several=True) if count >= WORTH_IT_FROM else nullcontext() as drawers:
-        with ThreadPoolExecutor(1) as writer:
+def saving(
+    saver: Saver, count: int, tell: Callable[[str], None]
+) -> Iterator[tuple[Callable[[Run, Path], None], list[Path]]]:
+    """Yield a function that has a run saved by the block's end, and a list of those that could not be."""
+    unsaved: list[Path] = []
+    queued: list[Future[None]] = []
 
-            def save(run: Run, path: Path) -> None:
-                plot = drawers.start(run.trace) if drawers else None
-                queued.append(writer.submit(saver.save_or_rescue, run, path, plot))
+    def write(run: Run, path: Path, plot: Callable[[], bytes] | None) -> None:
+        try:
+            saver.save_or_rescue(run, path, plot)
+        except JetgaugeError as error:
+            unsaved.append(path)
+            tell(str(error))
 
-            yield save
-        failed = [error for each in queued if (error := each.exception())]
-    for error in failed:
-        tell(str(error))
-    if failed:
-        raise JetgaugeError(f"{len(failed)} of the runs could not be saved.")
+    def save(run: Run, path: Path) -> None:
+        queued.append(writer.submit(write, run, path, drawers.start(run.trace) if drawers else None))
+
+    pool = Drawers(several=True) if count >= WORTH_IT_FROM else nullcontext()
+    with pool as drawers, ThreadPoolExecutor(1) as writer:
+        yield save, unsaved
+    for each in queued:
+        each.result()

@@ -23,7 +23,7 @@ def results(run: Run, files: Files | None = None) -> dict[str, Any]:
     """The same keys, whichever command made the run. `files` are where it has just been saved."""
     trace, subject, start = run.trace, run.trace.subject, run.trace.started_at
     percent = trace.mean(trace.frequency_percent())
-    return {
+    found: dict[str, Any] = {
         **({"file": readable(run.file)} if run.file else {}),
         **({name: readable(path) for name, path in files._asdict().items()} if files else {}),
         "gpu": subject.gpu or "0",
@@ -45,6 +45,12 @@ def results(run: Run, files: Files | None = None) -> dict[str, Any]:
         "command": run.command.words if run.command else [],
         "exit_status": run.exit_status,
     }
+    for phase in () if trace.is_timed else found["phases"]:
+        phase.update(first_row=round(phase["start_seconds"]) + 1, last_row=round(phase["end_seconds"]))
+        phase.update(start_seconds=None, end_seconds=None)
+    for event in () if trace.is_timed else found["events"]:
+        event.update({"row": round(event.pop("seconds")) + 1} if "seconds" in event else {})
+    return found
 
 
 def _event(event: Event, start: float | None) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import multiprocessing
 import os
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -18,7 +19,6 @@ from typing import Callable
 from jetgauge.model import quantities as q
 from jetgauge.model.trace import Trace
 from jetgauge.runs.run import Run
-from jetgauge.support.errors import JetgaugeError
 
 WORTH_IT_FROM = 5  # plots. For fewer, the processes do not repay their start and their memory
 _MOST_PROCESSES = 4  # each takes about 100 MB
@@ -41,12 +41,15 @@ class Drawers:
             self._processes.append(context.Process(target=_draw_each, args=(theirs, self._connections)))
             self._processes[-1].start()
             theirs.close()
+        self._drawing_here = threading.Lock()
+        self._has_ended = False
         self._threads = ThreadPoolExecutor(self.count)
 
     def __enter__(self) -> Drawers:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._has_ended = True
         for process in self._processes:
             process.kill()
             process.join()
@@ -69,9 +72,14 @@ class Drawers:
         try:
             connection.send((function, arguments))
             return connection.recv_bytes()
-        except (EOFError, OSError) as error:
-            fix = "If memory ran out, export with a longer --step."
-            raise JetgaugeError("The process that draws the plot has ended.", fix) from error
+        except (EOFError, OSError):  # it was killed, as when memory runs out
+            if self._has_ended:
+                raise
+            from jetgauge.views import plots
+
+            with self._drawing_here:
+                picture: bytes = getattr(plots, function)(*arguments)
+            return picture
         finally:
             self._idle.put(connection)
 

@@ -134,7 +134,7 @@ def section(
     if len(assessment.phases) > 1:
         parts += [figures(words.phase_rows(run)), remark(_PHASE_FIGURES)]
     parts += map(figures, filter(None, [words.figure_rows(assessment)]))
-    if len(trace) <= _MOST_ATTACHED_ROWS:
+    if trace.is_timed and len(trace) <= _MOST_ATTACHED_ROWS:
         parts.append(attachment(file_name, "".join(csv_text(trace, all_columns=all_columns)).encode()))
     return parts
 

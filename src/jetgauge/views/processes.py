@@ -50,7 +50,7 @@ def missing_share(reading: Reading) -> str:
 def why_none(reading: Reading) -> str:
     if reading.processes_withheld:
         return (
-            "The list is private. It is shown on that machine itself, to those who sign in, "
+            "The list is private. It is shown at localhost on that machine, to those who sign in, "
             "or to all if the exporter has --share-processes."
         )
     return f"No GPU process is listed. {_what_hides_them(reading)}".rstrip()

@@ -19,6 +19,7 @@ from jetgauge.support.errors import JetgaugeError
 from jetgauge.support.files import CannotWriteError, Writer, renamed
 from jetgauge.views.data import csv_header, csv_rows, csv_text, results
 from jetgauge.views.png import with_text
+from jetgauge.views.text import GIVE_THE_INTERVAL
 
 DEFAULT_NAME = "GPUMetrics.csv"
 
@@ -58,6 +59,10 @@ class Saver:
 
     def save(self, run: Run, path: Path, drawn: Callable[[], bytes] | None = None) -> Files:
         """Write the CSV, the plot and the JSON, or none of them. `drawn` gives a plot made elsewhere."""
+        if not run.trace.is_timed:
+            raise JetgaugeError(
+                "The CSV needs times, and the log does not tell its interval.", GIVE_THE_INTERVAL
+            )
         files = Files.beside(path)
         with self.writer.writing(*files) as (csv, plot, json):
             _write_csv(run.trace, csv, all_columns=self.all_columns)

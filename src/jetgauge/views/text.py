@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 UNKNOWN = "unknown"
 SIMULATED = "What is marked as simulated comes from a model of a board. No hardware was measured for it."
-_UNTIMED = "unknown: the log has no times. Give --interval, such as 1s for tegrastats' default"
+GIVE_THE_INTERVAL = "Give --interval, such as 1s for tegrastats' default."
+_UNTIMED = f"unknown: the log does not tell its interval. {GIVE_THE_INTERVAL}"
 _MOST_PHASES_SHOWN = 12
 _PHASE_FIGURES = (q.GPU_UTILIZATION, q.GPU_FREQUENCY, q.MEMORY_BANDWIDTH, q.MEMORY_BUSY, q.POWER)
 _COMPARED_TEXTS: dict[str, Callable[[Run], str | None]] = {
@@ -141,7 +142,7 @@ def energy_line(run: Run) -> tuple[str, str]:
         partly = q.POWER.key in run.assessment.peaks
         return (
             "Energy",
-            f"unknown: power was {'known for only part of the time' if partly else 'not reported'}",
+            f"unknown: power is {'known for only part of' if partly else 'not known for'} this time",
         )
     return "Energy", f"{joules:,.1f} J ({joules / 3600:,.3f} Wh)"
 

@@ -66,6 +66,8 @@ class DrmReader:
         ]
         for card in cards:
             card.discover()
+            if not self._lets_sleep:  # what wakes a card during a measurement is its program
+                card.unsure_seconds = 0
         for card in sorted(cards, key=lambda card: (bool(card.integrated), card.identity.place)):
             self._places.setdefault(card.identity.place, len(self._places))
         cards.sort(key=lambda card: self._places[card.identity.place])
