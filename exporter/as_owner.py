@@ -18,6 +18,7 @@ import click
 import urllib3
 
 from jetgauge.cli.main import main
+from jetgauge.sampling.choice import is_url
 
 PATIENCE_SECONDS = 30
 GPU_NODES = ("nvmap", "nvhost-*gpu", "nvgpu/*/*", "dri/*", "nvidia*")
@@ -44,7 +45,8 @@ def wants_this_board(arguments: list[str]) -> bool:
     if not command:
         return False
     given = command.make_context(arguments[0], arguments[1:], resilient_parsing=True).params
-    return given.get("root") == Path("/") and not any(map(given.get, OTHER_BOARDS))
+    is_elsewhere = any(map(given.get, OTHER_BOARDS)) or is_url(given.get("source") or "")
+    return given.get("root") == Path("/") and not is_elsewhere
 
 
 def captured_as_root(board: list[str]) -> list[str]:

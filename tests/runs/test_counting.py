@@ -130,6 +130,23 @@ def test_an_unsure_number_gives_no_count(amount):
     assert repr(amount) in run.assessment.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("pattern", "line", "count"),
+    [
+        (r"(\d+) frames", "1,200 frames", None),
+        (r"(\d+) frames", "60.0 frames", None),
+        (r"frames: (\d+)", "frames: 1,200", None),
+        (r"([\d,]+) frames", "1,200 frames", 1200),
+        (r"(\d+) frames", "epoch 3,45 frames", 45),
+        (r"frames: (\d+)", "frames: 12. Done", 12),
+        (r"^(\d+),", "5,200", 5),
+    ],
+)
+def test_a_part_of_a_number_is_not_counted_for_the_whole(pattern, line, count):
+    run = counted((1, f"{line}\n"), counts=[f"frames={pattern}"])
+    assert (run.counts.get("frames"), "took only" in " ".join(run.trace.notes)) == (count, count is None)
+
+
 @pytest.mark.parametrize("text", ["frames", "=x", "a b=x", "a=(", "a=(x)(y)", "a=x*"])
 def test_a_bad_count_is_refused(text):
     with pytest.raises(JetgaugeError):

@@ -6,6 +6,7 @@ import subprocess
 import threading
 import time
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -242,3 +243,14 @@ def test_the_reflection_gets_its_blank_figures_and_keeps_every_byte_of_the_stude
 def test_simulated_figures_go_into_a_copy_of_the_reflection(demo):
     assert (demo[0].parents[1] / "reflection.txt").read_text() == "Platform:\nGPU name:\n"
     assert (demo[0] / "reflection.txt").read_text().count("(simulated)\n") == 2
+
+
+def test_another_simulated_lab_leaves_the_students_answers_where_they_are(tmp_path):
+    Path("reflection.txt").write_text("Platform:\nGPU name:\n")
+    copy = Path("logs/demo/reflection.txt")
+    copy.parent.mkdir(parents=True)
+    copy.write_text("Platform: mine\nGPU name:\nReflection: what I think\n")
+    jetgauge("lab", "--demo", "--duration", 1, check=True)
+    assert copy.read_text().splitlines()[::2] == ["Platform: mine", "Reflection: what I think"]
+    assert "(simulated)" in copy.read_text()
+    assert [path.name for path in copy.parent.glob("reflection*")] == ["reflection.txt"]

@@ -244,3 +244,10 @@ def test_names_stay_text_and_a_serial_number_stays_off_the_page(add):
 def test_a_gross_fault_in_a_small_batch_of_one_load_stands_apart():
     celsius = np.array([50.0, 55, 80])
     assert stand_apart(celsius, celsius, in_degrees=True, same_work=True)[0].tolist() == [False, False, True]
+
+
+def test_a_missed_requirement_is_in_the_table_the_spreadsheet_and_the_report(add):
+    options = ["--require", "peaks.temperature_celsius<20", "--output", "t.csv", "--report", "r.html"]
+    assert analyze("b", *options, status=1).stdout.count("FAILED (requirement)") == 8
+    for name in "t.csv", "r.html":
+        assert Path(name).read_text("utf-8").count("20 does not hold") == 8

@@ -94,3 +94,12 @@ def test_a_cards_steps_are_timed_with_few_reads(period, offset, most_reads, monk
         now[0] += wait + 0.0002
     assert np.abs(errors[20:]).max() < (0.009 if period > 0.05 else period + 0.001)
     assert len(reads) / 30 < most_reads
+
+
+@pytest.mark.parametrize(("seconds", "is_given"), [(0.5, False), (5, True)])
+def test_a_lagging_sensor_cannot_tell_a_brief_rest_after_heavy_work(seconds, is_given):
+    times = np.arange(0, 10, 0.08)
+    curve = EnergyCurve(times, np.interp(times, [0, 3, 10], [0, 3 * 20, 3 * 20 + 7 * 5]), lag_seconds=0.43)
+    rest = Stretches(np.array([3.0]), np.array([3.0 + seconds]))
+    joules, doubt = curve.estimate(rest, curve.changes([rest]))
+    assert (joules, doubt < MOST_DOUBT * joules) == (pytest.approx(5 * seconds, rel=0.02), is_given)

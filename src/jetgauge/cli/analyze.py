@@ -186,6 +186,8 @@ def _tabulate(
             f"There is no run or log in {', '.join(map(readable, paths))}.",
             "In a folder, a log's name must end in .csv, .tsv, .log, .txt or .gz. Give any other by name.",
         )
+    for entry in table.entries:
+        entry.hold_to(requirements)
     view = TableView(table)
     if as_json:
         show_json(view.json())

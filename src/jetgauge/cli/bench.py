@@ -66,7 +66,8 @@ def bench(
     if output and output.suffix.lower() != ".png":
         raise click.BadParameter("The picture's name must end in .png.", param_hint="--output")
 
-    from jetgauge.loadgen.gpu.cuda import Device
+    from jetgauge.loadgen.runner import open_device
+    from jetgauge.model.reading import GLANCE_SECONDS
     from jetgauge.runs.bench import LanguageModel, measure_peaks
     from jetgauge.sampling.choice import require_this_machine
     from jetgauge.sampling.sampler import open_sampler
@@ -77,11 +78,12 @@ def bench(
 
     require_this_machine(source, root)
     models = [LanguageModel(*named) for named in named_sizes]
-    device = None if demo else Device()
     path, writer = output or default_folder(simulated=demo) / "roofline.png", shared.new_writer(overwrite)
-    writer.prepare([path])
     with catching_signals(end_at_the_next) as signals:
         with open_sampler(source, root, demo=demo) as sampler:
+            device = None if demo else open_device(sampler.latest(), None)
+            writer.prepare([path])
+            sampler.wait_for_load(GLANCE_SECONDS)
             result = measure_peaks(
                 sampler, device, seconds, models, signals.stop, lambda name: tell(f"Measuring {name}")
             )

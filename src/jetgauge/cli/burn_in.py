@@ -53,6 +53,8 @@ def on_boards(
     }
     if resume:
         tell(f"{len(outcomes)} of {len(hosts)} boards have a result in {folder} already.")
+        if others := sum(path.is_file() and name not in earlier for name, path in paths.items()):
+            tell(f"{others} have one that does not count: it is of another load, or lacks an --ambient.")
     with suppress(ValueError, OSError):  # each board takes five descriptors
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     members = [
@@ -139,6 +141,8 @@ def _direct(
     if unsaved:
         raise JetgaugeError(f"{len(unsaved)} of the runs could not be saved.")
     _say_what_is_saved([each.file for each in outcomes.values() if each.file and not each.is_earlier])
+    if delivery.requirements and len(outcomes) > 1 and any(each.file for each in outcomes.values()):
+        tell("The files hold what was measured. Give `analyze` the same --require to see who misses it.")
     if kind == "board" and not all(each.loaded.result.is_conclusive for each in outcomes.values()):
         tell("With --resume, the same command loads only the boards that gave no result.")
     _write_report(outcomes, delivery)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Callable, Iterator, Sequence
 
+from jetgauge.diagnosis.doctor.missing import NEEDS_CUDA
 from jetgauge.loadgen.driver import Driver, Resting, Simulating, Tally
 from jetgauge.loadgen.phase import PhaseRun, judge_phase
 from jetgauge.loadgen.profile import Phase, Profile
@@ -182,7 +183,7 @@ def open_load(
     kinds = list(dict.fromkeys(phase.kind for phase in profile.phases if phase.kind.code))
     gpu = gpu and sampler.latest().choose_gpu(gpu)
     if kinds and not demo:  # starting CUDA gives the GPU no work, so the sampler can watch it meanwhile
-        device = device or _open_device(sampler.latest(), gpu)
+        device = device or open_device(sampler.latest(), gpu)
         gpu = gpu or loaded_gpu(sampler.latest(), device)
     sampler.wait_for_load(GLANCE_SECONDS)
     before = sampler.latest()
@@ -204,11 +205,16 @@ def open_load(
         yield Load(profile, sampler, lambda phase: Resting(), gpu=gpu)
 
 
-def _open_device(reading: Reading, gpu: str | None) -> Device:
+def open_device(reading: Reading, gpu: str | None) -> Device:
     from jetgauge.loadgen.gpu import Device
 
     if gpu is None or reading.cuda_gpus == [gpu]:
-        return Device()
+        try:
+            return Device()
+        except JetgaugeError as error:
+            if reading.cuda_gpus or not reading.gpus:
+                raise
+            raise JetgaugeError(NEEDS_CUDA, "To try a load all the same, give --demo.") from error
     if gpu not in reading.cuda_gpus:
         raise JetgaugeError(f"A load needs CUDA, which does not run on GPU {gpu}.", "Choose one of NVIDIA's.")
     if not (address := reading.gpus[gpu].address):

@@ -244,15 +244,11 @@ class BurnIn:
 
 
 def earlier_try(csv: Path, order: Order) -> Loaded | None:
-    """The run that is saved there, if it is of this very load."""
+    """The run that is saved there, if it is of this very load. The room may have been warmer or cooler."""
     with suppress(JetgaugeError):
         run = saved.open_beside(csv) if csv.is_file() else None
         if run and (load := run.load):
-            ambient = load.soak.ambient_celsius if load.soak else order.ambient_celsius
-            if (load.profile_sha256, load.simulated, ambient) == (
-                order.profile().sha256,
-                order.demo,
-                order.ambient_celsius,
-            ):
+            is_rated = order.ambient_celsius is None or not load.soak or load.soak.ambient_celsius is not None
+            if is_rated and (load.profile_sha256, load.simulated) == (order.profile().sha256, order.demo):
                 return Loaded(run, load)
     return None

@@ -36,6 +36,7 @@ _FEWEST_SECONDS, _EDGE_SECONDS = (
 _LAST_ROWS = 6
 _AMOUNT = re.compile(r"\s*([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?([eE][+-]?\d{1,2})?\s*", re.ASCII)
 
+_WRITTEN_NUMBER = re.compile(r"\d+(,\d{3}(?!\d))*(\.\d+)?")
 _N = r"\d{1,18}(?:[.,]\d{1,18})?"  # llama.cpp follows the locale
 _GEN = r"(?P<count>\d{1,9})"
 # Only the lines with one of these words are kept, so a pattern's next line is the next such one.
@@ -156,10 +157,7 @@ class Counter:
         for name in dict.fromkeys(count.name for count in self._counts):
             if name in self._unreadable:
                 self._amounts.pop(name, None)
-                notes.append(
-                    f"The pattern for {name} took {self._unreadable[name]!r}, "
-                    "which is no plain number, so there is no count."
-                )
+                notes.append(f"The pattern for {name} took {self._unreadable[name]}, so there is no count.")
             elif name not in self._amounts:
                 notes.append(f"The pattern for {name} matched no line of the output.")
         if self._counts:
@@ -175,13 +173,15 @@ class Counter:
 
     def _count(self, line: str) -> None:
         for name, pattern in self._counts:
-            for found in pattern.findall(line):
+            for match in pattern.finditer(line):
+                found = (match[1] or "") if pattern.groups else "1"
                 is_number = _AMOUNT.fullmatch(found) and any(map(str.isdigit, found.partition("e")[0]))
-                if pattern.groups and not is_number:
-                    self._unreadable.setdefault(name, found[:40])
+                if whole := pattern.groups and ("," in line or "." in line) and _cut_number(match):
+                    self._unreadable.setdefault(name, f"only {found[:40]!r} of {whole[:40]!r}")
+                elif not is_number:
+                    self._unreadable.setdefault(name, f"{found[:40]!r}, which is no plain number")
                 else:
-                    amount = float(found.replace(",", "")) if pattern.groups else 1.0
-                    self._amounts[name] = self._amounts.get(name, 0) + amount
+                    self._amounts[name] = self._amounts.get(name, 0) + float(found.replace(",", ""))
 
     def _keep(self, line: str, seconds: float) -> None:
         self._kept_bytes += len(line)
@@ -227,6 +227,18 @@ class Counter:
                 edge = min(_EDGE_SECONDS, (end - start) / 4)
                 weights = np.diff(np.clip(clock, start + edge, end - edge)) * (end - start >= _FEWEST_SECONDS)
                 yield _Stretch(*(weighted_mean(rows[each], weights) for each in (q.POWER, q.GPU_UTILIZATION)))
+
+
+def _cut_number(match: re.Match[str]) -> str | None:
+    """The number, such as 1,200, that goes on beyond the match at an end where its group is."""
+    start, end = match.span(1)
+    mark_before = start == match.start() and match.string[start - 1 : start] in (",", ".")
+    mark_after = end == match.end() and match.string[end : end + 1] in (",", ".")
+    numbers = _WRITTEN_NUMBER.finditer(match.string) if mark_before or mark_after else ()
+    return next(
+        (each[0] for each in numbers if each.start() < start < each.end() or each.start() < end < each.end()),
+        None,
+    )
 
 
 def _report(program: str, name: str, match: re.Match[str]) -> _Report | None:

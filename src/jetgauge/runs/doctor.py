@@ -20,7 +20,7 @@ from jetgauge.diagnosis.doctor import (
     jetpack_finding,
     runtime_finding,
 )
-from jetgauge.diagnosis.doctor.missing import gpu_remarks, missing_findings
+from jetgauge.diagnosis.doctor.missing import NEEDS_CUDA, gpu_remarks, missing_findings
 from jetgauge.diagnosis.doctor.speed import speed_findings, speed_notes
 from jetgauge.loadgen.gpu.cuda import Device
 from jetgauge.model.reading import Clock, Reading
@@ -69,9 +69,7 @@ def examine(source: str, root: Path, *, demo: bool, load: bool, tell: Callable[[
     notes += [*speed_notes(reading, under_load), *(checked.notes if checked else ())]
     notes += [f"GPU {index}: {text}" for index, gpu in reading.gpus.items() for text in gpu_remarks(gpu)]
     if reading.gpus and not reading.cuda_gpus:
-        notes.append(
-            "A load needs CUDA, and no NVIDIA GPU with its driver was found. All else works without."
-        )
+        notes.append(NEEDS_CUDA)
     elif not local:
         notes.append(
             "CUDA, Docker and compose's settings are checked only on a real board, by running doctor there."

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from jetgauge.loadgen.phase import LAG_SECONDS
 from jetgauge.loadgen.profile import Order, Phase, Profile
-from jetgauge.loadgen.result import REQUIREMENT, Failure, LoadResult
+from jetgauge.loadgen.result import LoadResult
 from jetgauge.loadgen.runner import Load, Progress
 from jetgauge.model import quantities as q
 from jetgauge.model.modules import identify
 from jetgauge.model.trace import Trace, weighted_mean
-from jetgauge.runs.requirements import Requirement, figures
+from jetgauge.runs.requirements import Requirement, unmet_by
 from jetgauge.runs.run import Run
 from jetgauge.runs.soak import soak_of
 from jetgauge.sampling.sampler import BRIEF_PERIOD_SECONDS, Sampler, open_sampler
@@ -81,8 +81,7 @@ def held_to(requirements: Sequence[Requirement], loaded: Loaded) -> Loaded:
     run, result = loaded
     if not (requirements and result.is_conclusive):
         return loaded
-    known = figures(run)
-    unmet = [Failure(REQUIREMENT, fault) for each in requirements if (fault := each.fault(known))]
+    unmet = unmet_by(run, requirements)
     return Loaded(run, replace(result, ok=result.ok and not unmet, failures=result.failures + unmet))
 
 

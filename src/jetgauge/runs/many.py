@@ -13,7 +13,7 @@ import numpy as np
 
 from jetgauge.diagnosis.assessment import Verdict
 from jetgauge.diagnosis.outliers import FEWEST_PEERS, stand_apart
-from jetgauge.loadgen.result import PhaseResult
+from jetgauge.loadgen.result import Failure, PhaseResult
 from jetgauge.model import quantities as q
 from jetgauge.model.reading import IDLE_BELOW
 from jetgauge.model.trace import weighted_mean
@@ -22,6 +22,7 @@ from jetgauge.runs.folder import NO_LOG, Found
 from jetgauge.runs.lab import IDLE as LAB_IDLE
 from jetgauge.runs.lab import LOAD as LAB_LOAD
 from jetgauge.runs.load import BANDWIDTH
+from jetgauge.runs.requirements import Requirement, unmet_by
 from jetgauge.runs.run import Run
 from jetgauge.support.errors import JetgaugeError
 
@@ -65,6 +66,16 @@ class Entry:
     outliers: list[Outlier] = field(default_factory=list)
     twins: list[Entry] = field(default_factory=list)  # all that have its rows, itself too
     peers: list[Entry] = field(default_factory=list)  # likewise. None of them if it was not compared
+    unmet: list[Failure] = field(default_factory=list)  # requirements
+
+    def hold_to(self, requirements: Sequence[Requirement]) -> None:
+        """After the peers were compared, since a run that misses one is whole all the same."""
+        self.unmet = unmet_by(self.run, requirements)
+        self.flags[:0] = [FAILED] * bool(self.unmet and FAILED not in self.flags)
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [*(self.run.load.failures if self.run.load else ()), *self.unmet]
 
     @cached_property
     def figures(self) -> dict[Figure, float]:

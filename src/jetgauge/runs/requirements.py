@@ -6,10 +6,10 @@ import difflib
 import math
 import operator
 import re
-from typing import Any, Callable, Collection, Iterable, Mapping, NamedTuple
+from typing import Any, Callable, Collection, Iterable, Mapping, NamedTuple, Sequence
 
 from jetgauge.diagnosis.assessment import Verdict
-from jetgauge.loadgen.result import LoadResult
+from jetgauge.loadgen.result import REQUIREMENT, Failure, LoadResult
 from jetgauge.model import quantities as q
 from jetgauge.runs.run import TIME_KEYS, Run
 from jetgauge.support.errors import JetgaugeError
@@ -89,6 +89,11 @@ def figures(run: Run) -> dict[str, float | str | None]:
         **assessment.means,
         **{f"{group}.{key}": value for group, values in groups.items() for key, value in values.items()},
     }
+
+
+def unmet_by(run: Run, requirements: Sequence[Requirement]) -> list[Failure]:
+    known = figures(run) if requirements else {}
+    return [Failure(REQUIREMENT, fault) for each in requirements if (fault := each.fault(known))]
 
 
 def soak_figures(load: LoadResult) -> dict[str, float | None]:

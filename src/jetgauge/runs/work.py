@@ -119,7 +119,7 @@ def _energy(stretches: Stretches, curve: EnergyCurve, changes: Values) -> Tuple[
     joules, doubt = curve.estimate(stretches, changes)
     if doubt > MOST_DOUBT * joules:
         return None, (
-            f"Its stretches are {sensor} to tell them from the work between them. "
+            "The power sensor is too slow to tell it from the work around it. "
             "Repeat it back to back, or put one phase around both."
         )
     is_noted = doubt > _NOTED_DOUBT * joules

@@ -101,7 +101,7 @@ class EnergyCurve:
         joules += (shares * (np.nan_to_num(late) - np.nan_to_num(early))).sum()
         pinned = np.r_[bursts.starts[np.isfinite(early)], bursts.ends[np.isfinite(late)]]
         # Each pin's noise is its own, so that of many partly cancels.
-        noise = math.sqrt(np.nansum(np.r_[early_doubt, late_doubt] ** 2))
+        noise = math.sqrt(np.nansum(np.r_[early_doubt, late_doubt, self._doubt_of_lag(np.r_[bursts])] ** 2))
         return Estimate(float(joules), noise + self._doubt_of_sharing(stretches, pinned))
 
     def pin(self, borders: Values, changes: Values) -> tuple[Values, Values]:
@@ -122,6 +122,12 @@ class EnergyCurve:
         is_calm &= (first >= self.times[0]) & (last <= self.times[-1])
         found = [near - watts * step - here, np.abs(far - 2 * middle + near), watts]
         return np.where(is_calm, found, np.nan)
+
+    def _doubt_of_lag(self, borders: Values) -> Values:
+        """Where a lag is made good, a reading that is half a step late costs that long of the change."""
+        before, here, after = (self.at(borders + side * self.reach_seconds) for side in (-1, 0, 1))
+        watts = np.abs(after - 2 * here + before) / self.reach_seconds
+        return watts * min(self.step_seconds, self.lag_seconds) / 2
 
     def _doubt_of_sharing(self, stretches: Stretches, pinned: Values) -> float:
         """A step that is partly ours is shared rightly if the other part drew as much as ours.

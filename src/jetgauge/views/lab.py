@@ -129,18 +129,19 @@ def fill_reflection(runs: Runs, folder: Path, writer: Writer) -> Path | None:
         return None
     simulated = _first(runs).trace.subject.simulated
     try:
-        filled = original = REFLECTION.read_bytes()
+        if simulated and folder.samefile(REFLECTION.parent):
+            return None
+        path = folder / REFLECTION if simulated else REFLECTION
+        filled = original = (path if path.is_file() else REFLECTION).read_bytes()
         for question, answer in _answers(runs).items():
             marked = answer + SIMULATED_SUFFIX * (simulated and not answer.endswith(SIMULATED_SUFFIX))
             filled = _answered(filled, question, printable(marked))
         if filled == original:
             return None
-        if simulated:
-            if folder.samefile(REFLECTION.parent):
-                return None
-            writer.write(folder / REFLECTION, filled)
-            return folder / REFLECTION
-        with REFLECTION.open("r+b") as file:  # in place: a container may have only this file of its folder
+        if not path.is_file():
+            writer.write(path, filled)
+            return path
+        with path.open("r+b") as file:  # in place: a container may have only this file of its folder
             os.posix_fallocate(
                 file.fileno(), 0, len(filled)
             )  # so that a full disk stops us here, not halfway
@@ -149,7 +150,7 @@ def fill_reflection(runs: Runs, folder: Path, writer: Writer) -> Path | None:
             os.fsync(file.fileno())
     except OSError as error:
         raise CannotWriteError(REFLECTION, error) from error
-    return REFLECTION
+    return path
 
 
 def _answered(content: bytes, question: str, answer: str) -> bytes:

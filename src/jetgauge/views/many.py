@@ -296,8 +296,7 @@ def _urgency(entry: Entry) -> int:
 
 
 def _marks(entry: Entry) -> Iterable[str]:
-    load = entry.run.load
-    reasons = joined(*dict.fromkeys(each.reason for each in load.failures)) if load else ""
+    reasons = joined(*dict.fromkeys(each.reason for each in entry.failures))
     yield from (f"FAILED{say(' (', reasons, ')')}" for flag in entry.flags if flag == many.FAILED)
     yield OUTLIER * bool(entry.outliers)
     yield from (flag for flag in entry.flags if flag != many.FAILED)
@@ -309,7 +308,7 @@ def _problem(row: Entry | Unreadable) -> str:
         return row.cause
     if many.FAILED not in row.flags:
         return ""
-    return " ".join(each.message for each in row.run.failures) or f"It {row.run.flaw}."
+    return " ".join(each.message for each in [*row.run.failures, *row.unmet]) or f"It {row.run.flaw}."
 
 
 def _value(figure: Figure, value: float | None) -> str:
@@ -342,7 +341,7 @@ def _results(row: Entry | Unreadable) -> dict[str, Any]:
         **results(row.run),
         **(soak_figures(row.run.load) if row.run.load else {}),
         "flags": row.flags,
-        "failures": msgspec.to_builtins(row.run.load.failures) if row.run.load else [],
+        "failures": msgspec.to_builtins(row.failures),
         "identical_to": [readable(each.file) for each in row.twins if each is not row],
         "outliers": list(dict.fromkeys(each.figure.key for each in row.outliers)),
         "compared": [

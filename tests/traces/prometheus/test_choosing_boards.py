@@ -290,7 +290,7 @@ def test_times_as_people_type_them(url, in_berlin, times):
         (["--last", "30", "--start", "14:00"], 2, "only one of"),
         (["--end", "now"], 2, "--end needs"),
         (["--last", "30", "--step", "0"], 2, "longer than zero"),
-        (["--last", "30", "--step", "0.0001"], 2, "from 1ms"),
+        (["--last", "30", "--step", "0.0001"], 2, "from 0.001 s"),
         (["--last", "30", "--query", "gpuutil=up"], 2, "already named"),
         (["--last", "30", "--label", "job"], 2, "job=jetgauge"),
         ([*between(600, 610), "--output", "a.png"], 1, "ending in .csv"),

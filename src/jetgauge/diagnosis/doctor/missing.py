@@ -11,6 +11,7 @@ _AS_ROOT = (
     'For one command, use sudo, as in `sudo "$(command -v jetgauge)" top`.'
 )
 _MOUNT_IT = "In a container, mount the host's files and give --root, as compose.yaml does."
+NEEDS_CUDA = "A load needs CUDA, and no NVIDIA GPU with its driver was found. All else works without."
 AWAKE_FOR_BUSY = "An Intel GPU tells its time awake, and not its time busy, which may be far less."
 _BY_PROCESSES = (
     "This GPU's load is the sum of its processes' times, so it takes the right to look into all of them.",

@@ -37,6 +37,8 @@ def connect() -> Iterator[docker.DockerClient]:
                 f"You may not use {engine}.", "Run `sudo usermod -aG docker $USER` and log in again."
             ) from error
         fix = "Check DOCKER_HOST." if host else "Install it, or run `sudo systemctl start docker`."
+        if os.environ.get("JETGAUGE_IN_CONTAINER"):
+            fix = "A container has no Docker. Install jetgauge on the board itself for this command."
         raise JetgaugeError(f"Cannot reach {engine}: {cause}.", fix) from error
     try:
         with closing(client):
